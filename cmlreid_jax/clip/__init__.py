@@ -1,0 +1,1 @@
+"""Both CLIP towers and their weights. Knows nothing of people."""

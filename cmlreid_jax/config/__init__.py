@@ -1,0 +1,1 @@
+"""ml_collections configs at the edge, typed frozen settings inside. No JAX."""

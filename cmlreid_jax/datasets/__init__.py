@@ -1,0 +1,1 @@
+"""A folder becomes a table of photos and its protocol. No JAX."""

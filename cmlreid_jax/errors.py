@@ -1,0 +1,9 @@
+"""The errors that reach a user as one message, with no traceback."""
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or field, and the way out. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """The input was sound, but the job cannot go on (a full disk, divergence). Exit status 1."""

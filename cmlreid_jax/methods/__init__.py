@@ -1,0 +1,1 @@
+"""Losses and stages, as pure functions."""

@@ -1,0 +1,1 @@
+"""A finished run in use: encoder, index, search, export."""

@@ -1,0 +1,1 @@
+"""The train state, the one sharded step and the one loop."""

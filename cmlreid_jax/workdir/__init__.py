@@ -1,0 +1,1 @@
+"""A work directory: its description, checkpoints and results."""

@@ -1,0 +1,1 @@
+"""The shipped configs. Installed as cmlreid_jax.configs."""
