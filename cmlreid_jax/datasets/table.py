@@ -10,6 +10,8 @@ Setting = Literal["standard", "cloth-changing", "same-clothes"]
 SETTINGS: tuple[Setting, ...] = ("standard", "cloth-changing", "same-clothes")
 State = Literal["SC", "CC"]
 STATES: tuple[State, ...] = ("SC", "CC")
+DISTRACTOR = "distractor"  # the person name of gallery photos that show nobody who is sought
+TEN_SPLITS = "ten-splits"  # a setting whose test people include the first split's training people
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,16 @@ class Dataset:
     train: np.ndarray
     settings: Mapping[str, tuple[Trial, ...]]
     read: Callable[[int], bytes]  # a row's encoded image; safe to call from many threads
+    source: str = ""  # the folder it came from, for messages
+    faults: tuple[str, ...] = ()  # what the reader found that would spoil a run
+    remarks: tuple[str, ...] = ()  # what it found that would not
+    unscorable: Trial | None = None  # the query and gallery, where no setting can score them
+    max_train_people: int = 0  # the cap that cut `train`, if one did
+
+    @property
+    def headline(self) -> Trial | None:
+        """The first trial of the headline setting."""
+        return next(iter(self.settings.values()))[0] if self.settings else self.unscorable
 
     @property
     def test(self) -> np.ndarray:
