@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The input was sound, but the job cannot go on (a full disk, divergence). Exit status 1."""
+
+
+class Interrupted(Exception):
+    """The run was asked to stop, and has saved. Exit status 75: the same command continues it."""

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from cmlreid_jax.errors import InputError, RunError
+from cmlreid_jax.errors import InputError, Interrupted, RunError
 
 # Each command is a module here with `add_arguments(parser)` and `run(arguments) -> int | None`.
 # Only the chosen one is imported, and it imports JAX inside `run`, so that help is instant.
@@ -51,5 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError, OSError) as error:
         print(f"cmlreid: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except Interrupted as stop:
+        print(f"cmlreid: {stop}", file=sys.stderr)
+        return 75
     except KeyboardInterrupt:
         return 130

@@ -1,8 +1,10 @@
 """Finds the folder that holds CLIP's weights and tokenizer."""
 
+import shutil
 from pathlib import Path
 
 from cmlreid_jax.errors import InputError
+from cmlreid_jax.files import replacing
 
 DEFAULT_WEIGHTS = "timm/vit_base_patch16_clip_224.openai"
 WEIGHT_FILES = ("open_clip_model.safetensors", "model.safetensors")
@@ -20,6 +22,14 @@ def weights_file(source: str) -> Path:
             "Set model.weights to a folder or hub repository with one of them."
         )
     return path
+
+
+def copy_weights(source: str, folder: Path) -> None:
+    weights = weights_file(source)
+    tokenizer = (path for pattern in _TOKENIZER_FILES for path in weights.parent.glob(pattern))
+    for path in (*tokenizer, weights):
+        with replacing(folder / path.name) as scratch:
+            shutil.copyfile(path, scratch)
 
 
 def _find_weights(folder: Path) -> Path | None:

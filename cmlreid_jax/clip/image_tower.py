@@ -73,7 +73,9 @@ class ImageTower(nn.Module):
         patches = patches.swapaxes(2, 3).reshape(batch, rows * columns, patch * patch * 3)
         tokens = nn.Dense(width, use_bias=False, dtype=self.dtype, name="patches")(patches)
         start = nn.initializers.normal(0.02)
-        class_token = jnp.broadcast_to(self.param("class_token", start, (width,)), (batch, 1, width))
+        class_token = jnp.broadcast_to(
+            self.param("class_token", start, (width,)), (batch, 1, width)
+        )
         tokens = jnp.concatenate([class_token, tokens], axis=1)
         tokens += self.param("positions", start, (1 + rows * columns, width))
         return layer_norm("input_norm", self.dtype)(tokens)

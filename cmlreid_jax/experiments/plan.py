@@ -1,0 +1,164 @@
+"""A request to train becomes a plan: which sites, in which order, continuing what. No JAX."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmlreid_jax.config.fields import differences
+from cmlreid_jax.config.settings import Settings
+from cmlreid_jax.datasets.load import find_dataset, load_dataset
+from cmlreid_jax.datasets.summary import describe
+from cmlreid_jax.datasets.table import Dataset
+from cmlreid_jax.errors import InputError
+from cmlreid_jax.methods.registry import find_method
+from cmlreid_jax.workdir.layout import Workdir
+
+# These shape the train state, which a continued run inherits.
+_INHERITED = (
+    "model.architecture",
+    "model.weights",
+    "model.height",
+    "model.width",
+    "casp.context_width",
+    "casp.dynamic_context",
+    "casp.modulation_tokens",
+    "casp.phrase",
+    "akfp.enabled",
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """With no `data` and no `parent`, the config's own sites are looked up under its data root."""
+
+    settings: Settings
+    workdir: Path
+    data: tuple[Path, ...] = ()
+    unseen: tuple[Path, ...] = ()
+    parent: Path | None = None  # a finished run to continue
+    rescore: tuple[Path, ...] = ()  # the parent's sites whose test photos are at hand
+    score_before: bool = False  # also score the encoder that the run starts from
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    # What run.json says of each site. "task" counts from 1, and is None for an unseen site.
+    sites: tuple[dict[str, Any], ...]
+    datasets: dict[str, Dataset]  # A finished site whose photos are gone has none.
+    inherited: int  # tasks that the parent finished
+
+    @property
+    def task_count(self) -> int:
+        return max(site["task"] or 0 for site in self.sites)
+
+    def at_hand(self, tasks: Sequence[int | None]) -> list[Dataset]:
+        names = (site["name"] for site in self.sites if site["task"] in tasks)
+        return [self.datasets[name] for name in names if name in self.datasets]
+
+
+def make_plan(request: Request) -> Plan:
+    settings, workdir = request.settings, Workdir(request.workdir)
+    pooled = find_method(settings.method).pools_sites
+    recorded = workdir.description()["sites"] if workdir.description_path.exists() else []
+    finished = max(workdir.finished_tasks(), default=0)
+    old = _inherited_sites(request)
+    inherited = max((site["task"] for site in old.values()), default=0)
+    sites, datasets = dict(old), {}
+
+    def add(folder: Path, task: int | None) -> None:
+        place = str(folder.resolve())
+        known = next((site for site in recorded if site["folder"] == place), None)
+        if known and known["task"] and known["task"] <= finished and not folder.exists():
+            sites[known["name"]] = known
+            return
+        dataset = load_dataset(folder, max_train_people=settings.data.max_train_people)
+        if dataset.name in datasets or (dataset.name in old and task):
+            raise InputError(
+                f"{folder} would be a second site named '{dataset.name}'. Rename its folder"
+                + (", or give it with --rescore if it is the old one." if old else ".")
+            )
+        if folder in request.rescore and dataset.name not in old:
+            raise InputError(
+                f"--rescore {folder}: the run has not learned a site named '{dataset.name}'. "
+                f"It knows {', '.join(old) or 'none, as there is no --from'}."
+            )
+        datasets[dataset.name] = dataset
+        fresh = {**describe(dataset), "task": task}
+        sites[dataset.name] = {**old.get(dataset.name, fresh), "folder": place}
+
+    learned, unseen = _folders(request, recorded)
+    for number, folder in enumerate(learned):
+        add(folder, inherited + 1 + (0 if pooled else number))
+    for folder in (*request.rescore, *unseen):
+        add(folder, None)
+
+    plan = Plan(request, tuple(sites.values()), datasets, inherited)
+    for dataset in plan.at_hand(range(max(finished, inherited) + 1, plan.task_count + 1)):
+        _require_batch(dataset, settings)
+    for dataset in plan.at_hand([None]):
+        if not dataset.settings:
+            raise InputError(f"The unseen site '{dataset.name}' has no query that can be scored.")
+    return plan
+
+
+def _folders(
+    request: Request, recorded: Sequence[dict[str, Any]]
+) -> tuple[Sequence[Path], Sequence[Path]]:
+    data = request.settings.data
+    if request.data:
+        return request.data, request.unseen
+    if request.parent or not data.order:
+        raise InputError("There is nothing to learn. Give the sites' folders with --data.")
+    # A resumed run goes back to where it found a set, so that a finished one may be deleted.
+    places = {site["name"]: Path(site["folder"]) for site in recorded}
+
+    def find(name: str) -> Path:
+        try:
+            return find_dataset(Path(data.root), name)
+        except InputError:
+            if name in places and not places[name].exists():
+                return places[name]
+            raise
+
+    order, unseen = (names.replace(",", " ").split() for names in (data.order, data.unseen))
+    if repeated := [name for name, count in Counter(order + unseen).items() if count > 1]:
+        raise InputError(f"data.order and data.unseen name {repeated[0]} twice.")
+    return list(map(find, order)), request.unseen or list(map(find, unseen))
+
+
+def _inherited_sites(request: Request) -> dict[str, dict[str, Any]]:
+    if request.parent is None:
+        return {}
+    parent = Workdir(request.parent)
+    if request.workdir.resolve().is_relative_to(parent.path.resolve()):
+        raise InputError(f"--workdir must lie outside {parent.path}, which --from never changes.")
+    sites, before = parent.description()["sites"], parent.settings()
+    if not parent.is_finished():
+        raise InputError(f"{parent.path} is not finished. Run its own command again first.")
+    changed = differences(before, request.settings)
+    fixed = [name for name in changed if name in _INHERITED]
+    if find_method(before.method).module != find_method(request.settings.method).module:
+        fixed.append("method")
+    if fixed:
+        listed = "; ".join(f"{name} is {changed[name][0]!r} there" for name in fixed)
+        raise InputError(f"This config cannot continue {parent.path}: {listed}. Omit --config.")
+    return {site["name"]: site for site in sites if site["task"]}
+
+
+def _require_batch(dataset: Dataset, settings: Settings) -> None:
+    people = len(np.unique(dataset.labels.people[dataset.train]))
+    if people < settings.batch.people:
+        way_out = (
+            f"Add people, or set --config.batch.people={people}."
+            if people > 1
+            else "Add people, or give it with --unseen to score it only."
+        )
+        raise InputError(
+            f"'{dataset.name}' has {people} people to train on, and a batch needs "
+            f"{settings.batch.people}. {way_out}"
+        )

@@ -1,0 +1,44 @@
+"""The methods by name. Each is imported when it is used, so that a mistyped name fails at once."""
+
+import importlib
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cmlreid_jax.config.settings import Settings
+from cmlreid_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from cmlreid_jax.methods.stage import Method
+    from cmlreid_jax.runtime.hardware import Towers
+
+
+class Entry(NamedTuple):
+    module: str  # in this package, with `build(settings, towers) -> Method`
+    retention: tuple[tuple[str, Any], ...] = ()  # for the switches that the config leaves unset
+    pools_sites: bool = False  # one task of all the sites
+
+
+METHODS = {
+    "cmlreid": Entry("cmlreid"),
+    "cmlreid-plus": Entry("cmlreid", retention=(("fusion", 0.5),)),
+    "sft": Entry("sft"),
+    "lwf": Entry("lwf"),
+    "aka": Entry("aka"),
+    "clip-reid": Entry("clip_reid"),
+    "joint": Entry("sft", pools_sites=True),
+}
+
+
+def find_method(name: str) -> Entry:
+    if name not in METHODS:
+        raise InputError(f"There is no method '{name}'. Use one of {', '.join(METHODS)}.")
+    return METHODS[name]
+
+
+def build_method(settings: Settings, towers: "Towers") -> "Method":
+    from cmlreid_jax.methods.retention import with_retention
+
+    entry = find_method(settings.method)
+    method = importlib.import_module(f"cmlreid_jax.methods.{entry.module}").build(settings, towers)
+    unset = {name: v for name, v in entry.retention if getattr(settings.retention, name) is None}
+    return with_retention(method, replace(settings.retention, **unset))

@@ -1,0 +1,42 @@
+"""Batches made ahead of the device by Grain, and the bar that counts them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import grain
+from tqdm import tqdm
+
+from cmlreid_jax.runtime.cluster import is_leader
+from cmlreid_jax.runtime.hardware import worker_threads
+
+Item = TypeVar("Item")
+
+
+@contextmanager
+def prefetched(make: Callable[[int], Item], numbers: range) -> Iterator[Iterator[Item]]:
+    """`make(n)` for each number, in order. `make` is pure, so the threads change no result."""
+    if len(numbers) <= 1:
+        yield map(make, numbers)
+        return
+    options = grain.ReadOptions(worker_threads(), prefetch_buffer_size=worker_threads() + 1)
+    source = grain.MapDataset.range(numbers.start, numbers.stop, numbers.step)
+    iterator = iter(source.map(make).to_iter_dataset(options))
+    try:
+        yield iterator
+    finally:
+        iterator.close()
+
+
+def progress_bar(label: str | None, images: int, done: int = 0) -> Any:
+    """Images a second and time left, on host 0's standard error. No label, no bar."""
+    return tqdm(
+        desc=label,
+        total=images,
+        initial=done,
+        unit=" images",
+        disable=label is None or not is_leader(),
+        mininterval=0.5 if sys.stderr.isatty() else 30,  # A job's log file stays readable.
+        dynamic_ncols=True,
+    )

@@ -1,0 +1,68 @@
+"""What this machine does fastest, and the towers built to match."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cmlreid_jax.clip.image_tower import ImageTower
+from cmlreid_jax.clip.text_tower import TextTower
+from cmlreid_jax.config.settings import Model
+
+
+class Towers(NamedTuple):
+    image: ImageTower
+    text: TextTower
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def has_bfloat16() -> bool:
+    """Whether bf16 products are native. Emulated ones are slower than float32."""
+    if jax.default_backend() == "gpu":
+        return float(getattr(jax.local_devices()[0], "compute_capability", 0)) >= 8
+    cpu = Path("/proc/cpuinfo")
+    return on_accelerator() or (cpu.exists() and "avx512_bf16" in cpu.read_text())
+
+
+def compute_dtype(model: Model) -> Any:
+    if model.precision == "auto":
+        return jnp.bfloat16 if has_bfloat16() else jnp.float32
+    return jnp.dtype(model.precision).type
+
+
+def build_towers(model: Model) -> Towers:
+    dtype = compute_dtype(model)
+    fused = jax.default_backend() == "gpu" and has_bfloat16() and dtype == jnp.bfloat16
+    return Towers(ImageTower(model.shapes, dtype, fused), TextTower(model.shapes, dtype))
+
+
+def describe_hardware(model: Model) -> dict[str, Any]:
+    tower = build_towers(model).image
+    return {
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "hosts": jax.process_count(),
+        "precision": jnp.dtype(tower.dtype).name,
+        "fused_attention": tower.fused_attention,
+    }
+
+
+def worker_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
+
+
+def configure_jax() -> None:
+    """Process-wide choices, for the command line. The user's own JAX settings win."""
+    if jax.config.jax_compilation_cache_dir is None:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(caches / "cmlreid" / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.config.jax_default_matmul_precision is None:
+        # Accelerators round float32 products to 10 bits or fewer unless told not to.
+        jax.config.update("jax_default_matmul_precision", "float32")

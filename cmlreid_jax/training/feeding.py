@@ -1,0 +1,115 @@
+"""A task's photos as the step and the transforms take them."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jax.sharding import Mesh
+
+from cmlreid_jax.clip.image_tower import ImageTower
+from cmlreid_jax.config.settings import Settings
+from cmlreid_jax.datasets.table import Dataset
+from cmlreid_jax.methods.stage import Batch, Params, SiteSize, Stage, Task
+from cmlreid_jax.pipeline.embedding import embed_photos
+from cmlreid_jax.pipeline.photos import TrainingPhotos
+from cmlreid_jax.pipeline.sampling import Sampler
+from cmlreid_jax.runtime.hardware import on_accelerator
+from cmlreid_jax.runtime.mesh import place, place_rows, split_along
+from cmlreid_jax.training.state import Position
+from cmlreid_jax.training.step import Feed
+
+MOST_STEPS_PER_DISPATCH = 24
+
+
+def describe_task(index: int, sites: Sequence[Dataset]) -> Task:
+    def size(site: Dataset) -> SiteSize:
+        return SiteSize(len(site.train), len(np.unique(site.labels.people[site.train])))
+
+    return Task(index, tuple(map(size, sites)))
+
+
+def steps_per_dispatch(stage: Stage, first: int) -> int:
+    """A step on features is quicker than its launch on an accelerator, so several go together.
+
+    The count divides the steps that remain, so the stage compiles once.
+    """
+    if stage.reads == "images" or not on_accelerator():
+        return 1
+    whole = math.gcd(stage.steps, first)
+    return max(count for count in range(1, MOST_STEPS_PER_DISPATCH + 1) if whole % count == 0)
+
+
+class Feeder:
+    """Lives for one task. Its pixels and features go with it."""
+
+    def __init__(
+        self,
+        sites: Sequence[Dataset],
+        settings: Settings,
+        tower: ImageTower,
+        mesh: Mesh,
+        poll: Callable[[], None],
+    ) -> None:
+        self.settings, self.tower, self.mesh, self.poll = settings, tower, mesh, poll
+        self.name = " + ".join(site.name for site in sites)
+        cache_bytes = int(settings.data.cache_gigabytes * 1e9)
+        self.photos = photos = TrainingPhotos(sites, settings.model.size, cache_bytes)
+        columns = (np.arange(len(photos)), photos.people, photos.outfits, photos.states)
+        self.labels = np.stack(columns, axis=1, dtype=np.int32)
+        self.cached_features: np.ndarray | None = None
+
+    def forget_features(self) -> None:
+        self.cached_features = None
+
+    def features(self, encoder: Params) -> np.ndarray:
+        if self.cached_features is None:
+            self.cached_features = self._embed(encoder, np.arange(len(self.photos)))
+        return self.cached_features
+
+    def transform_batch(self, encoder: Params, at_most: int | None) -> Batch:
+        total = len(self.photos)
+        count = total if at_most is None else min(at_most, total)
+        rows = np.arange(count) * total // max(count, 1)
+        features = self.features(encoder) if count == total else self._embed(encoder, rows)
+        inputs, labels, zero = place(
+            (features, tuple(self.labels[rows].T), np.float32(0)), self.mesh
+        )
+        return Batch(inputs, *labels, key=zero, progress=zero)
+
+    def feeds(
+        self, stage: Stage, position: Position, encoder: Params, steps: int
+    ) -> Callable[[int], Feed]:
+        """The function from a step's number to the feed of `steps` steps that starts there."""
+        seed = (self.settings.seed, position.task, position.stage)
+        sampler = Sampler(self.photos.people, self.settings.batch, seed)
+        sharding = split_along(self.mesh, axis=1)
+        load: Callable[[np.ndarray], np.ndarray]
+        if stage.reads == "images":
+            load, shape = self.photos.batch, self.photos.cache.shape[1:]
+        else:
+            features = self.features(encoder)
+            load, shape = features.__getitem__, features.shape[1:]
+
+        def feed(first: int) -> Feed:
+            numbers = range(first, first + steps)
+            rows = np.stack([sampler.rows(step) for step in numbers])
+            clock = [(stage.schedule(step), step / stage.steps) for step in numbers]
+            return Feed(
+                place_rows(rows, sharding, load, shape),
+                place_rows(rows, sharding, self.labels.__getitem__, self.labels.shape[1:]),
+                place(np.array(clock, np.float32), self.mesh),
+            )
+
+        return feed
+
+    def _embed(self, encoder: Params, rows: np.ndarray) -> np.ndarray:
+        return embed_photos(
+            self.tower,
+            encoder,
+            self.mesh,
+            lambda number: self.photos.pixels(rows[number]),
+            len(rows),
+            self.settings.model.size,
+            f"{self.name}: features" if len(rows) else None,
+            self.poll,
+        )
