@@ -120,7 +120,7 @@ def _draw_site(
         outfits = [_invent_outfit(random) for _ in splits]
         for shot, camera in enumerate(random.permutation(CAMERAS)[: len(splits)]):
             split, outfit = splits[shot], shot if site.state == "CC" else 0
-            path = f"{split}/{name}_c{camera + 1}.png"
+            path = f"{split}/{name}_{shot + 1}.png"
             photo = _photograph(site, gains[camera], person, outfits[outfit], random)
             with replacing(folder / path) as scratch:
                 photo.save(scratch, compress_level=1)
@@ -129,7 +129,7 @@ def _draw_site(
 
 
 def _pick(random: np.random.Generator, options: Sequence[Option]) -> Option:
-    return options[random.integers(len(options))]
+    return options[int(random.integers(len(options)))]
 
 
 def _colour(random: np.random.Generator, saturation: Range, value: Range) -> Colour:

@@ -20,14 +20,14 @@ def nearest(queries: np.ndarray, gallery: np.ndarray, k: int) -> Neighbours:
     """
     k = min(k, len(gallery))
     parts = []
-    for _, block in similarity_blocks(queries, gallery):
+    for _, block in similarity_blocks(queries, gallery, stay_on_accelerator=True):
         if isinstance(block, np.ndarray):
             parts.append(_top(block, k))
         else:
             from cmlreid_jax.evaluation import device
 
             parts.append(Neighbours(*device.top(block, k)))
-    return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
+    return Neighbours(*(np.concatenate(part)[: len(queries)] for part in zip(*parts, strict=True)))
 
 
 def _top(block: np.ndarray, k: int) -> Neighbours:

@@ -7,7 +7,8 @@ import numpy as np
 from cmlreid_jax.datasets.protocol import true_pairs
 from cmlreid_jax.datasets.table import Labels, Setting
 from cmlreid_jax.errors import InputError
-from cmlreid_jax.evaluation.similarity import Block, for_each_row, similarity_blocks, unit_rows
+from cmlreid_jax.evaluation.counting import count_at_least
+from cmlreid_jax.evaluation.similarity import similarity_blocks, unit_rows
 
 RANKS = (1, 5, 10)
 METRICS = ("mAP", *(f"rank{rank}" for rank in RANKS))
@@ -40,13 +41,13 @@ def score_features(
 
         blocks = reranked_blocks(query, gallery)
     else:
-        blocks = similarity_blocks(query, gallery)
+        blocks = similarity_blocks(query, gallery, stay_on_accelerator=True)
 
     scored = []
     for rows, block in blocks:
         pair_rows, pair_columns, is_junk = true_pairs(query_labels[rows], gallery_labels, rule)
         if not is_junk.all():
-            counts = _count_at_least(block, pair_rows, pair_columns)
+            counts = count_at_least(block, pair_rows, pair_columns)
             scored.append(_score_queries(pair_rows, counts, is_junk))
     if not scored:
         raise InputError(
@@ -62,32 +63,10 @@ def score_features(
     }
 
 
-def _count_at_least(block: Block, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """For each (row, column), sorted by row: how many values in that row are at least that one."""
-    if not isinstance(block, np.ndarray):
-        from cmlreid_jax.evaluation import device
-
-        return device.count_at_least(block, rows, columns)
-
-    values = block[rows, columns]
-    counts = np.empty(len(rows), np.int64)
-    bounds = np.searchsorted(rows, np.arange(len(block) + 1))
-
-    def count(row: int) -> None:
-        pairs = slice(bounds[row], bounds[row + 1])
-        # Whatever lies below the worst match changes no rank.
-        rivals = block[row].compress(block[row] >= values[pairs].min(initial=np.inf))
-        rivals.sort()
-        counts[pairs] = len(rivals) - rivals.searchsorted(values[pairs])
-
-    for_each_row(count, block)
-    return counts
-
-
 def _score_queries(rows: np.ndarray, counts: np.ndarray, is_junk: np.ndarray) -> np.ndarray:
     """(average precision, rank of the first match) of each query that has a true match.
 
-    The arguments describe every same-person pair; `counts` is from `_count_at_least`.
+    The arguments describe every same-person pair; `counts` is from `count_at_least`.
     """
     # A lower count is a better place, so these keys order the pairs by query and then by place.
     span = int(counts.max()) + 1

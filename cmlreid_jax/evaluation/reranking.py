@@ -33,7 +33,7 @@ def reranked_blocks(query: np.ndarray, gallery: np.ndarray) -> Blocks:
     holders = encodings[len(query) :].T.tocsr()
 
     for rows, cosines in similarity_blocks(query, gallery):
-        block = np.asarray(cosines) - 1
+        block = cosines - 1
         block *= LAMBDA * scales[rows, None]
         for row, values in enumerate(block, rows.start):
             values -= (1 - LAMBDA) * _jaccard_distances(encodings, row, holders)

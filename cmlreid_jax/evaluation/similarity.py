@@ -30,15 +30,23 @@ def unit_rows(features: np.ndarray, name: str) -> np.ndarray:
     return np.multiply(features, scales, out=np.empty(features.shape, np.float32))
 
 
-def similarity_blocks(query: np.ndarray, gallery: np.ndarray) -> Blocks:
-    """Yields (rows, `query[rows] @ gallery.T`) in order, for float32 rows of length 1."""
+def similarity_blocks(
+    query: np.ndarray, gallery: np.ndarray, *, stay_on_accelerator: bool = False
+) -> Blocks:
+    """Yields (rows, `query[rows] @ gallery.T`) in order, for float32 rows of length 1.
+
+    A block is read-only, and good until the next is asked for. If it stays on an accelerator, the
+    last one may end in rows of padding.
+    """
     if len(query) * len(gallery) <= SMALL_SIMILARITIES:
         yield slice(0, len(query)), query @ gallery.T
         return
 
     from cmlreid_jax.evaluation import device
 
-    yield from device.products(query, gallery, max(1, BLOCK_SIMILARITIES // len(gallery)))
+    stays = stay_on_accelerator and device.has_accelerator()
+    for rows, block in device.products(query, gallery, max(1, BLOCK_SIMILARITIES // len(gallery))):
+        yield rows, block if stays else np.asarray(block)[: rows.stop - rows.start]
 
 
 def for_each_row(work: Callable[[int], None], block: np.ndarray) -> None:

@@ -47,7 +47,6 @@ def find_threshold(
     false, true = np.zeros((2, 2 * _ZERO_BIN), np.int64)
     threshold = -2.0
     for rows, block in similarity_blocks(unit_rows(query, "query"), unit_rows(gallery, "gallery")):
-        block = np.asarray(block)
         pair_rows, pair_columns, is_junk = true_pairs(query_labels[rows], gallery_labels, rule)
         np.add.at(true, _bins(block[pair_rows, pair_columns][~is_junk]), 1)
         # More pairs can only raise the threshold, so what lies below it needs no count.

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from cmlreid_jax.datasets.table import SETTINGS, Labels
 from cmlreid_jax.errors import InputError
-from cmlreid_jax.evaluation import device, similarity
 from cmlreid_jax.evaluation.ranking import score_features
 
 
@@ -80,27 +79,14 @@ def test_equals_a_plain_sort_when_many_photos_tie(seed, queries, photos, rule):
         assert score_features(*case) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("accelerator", [False, True])
-@pytest.mark.parametrize("rows", [7, 1000])
 @pytest.mark.parametrize("ties", [False, True])
-def test_block_size_and_kernel_change_no_score(monkeypatch, accelerator, rows, ties):
+def test_block_size_and_kernel_change_no_score(every_path, ties):
     random = np.random.default_rng(0)
     features = random.normal(size=(340, 4))
     query, gallery = np.split(np.sign(features) if ties else features, [40])
     query_labels = random_labels(random, 40, 6)
     query_labels.people[:7] = 99  # a whole block with nothing to count
     case = (query, gallery, query_labels, random_labels(random, 300, 5), "cloth-changing")
-    monkeypatch.setattr(similarity, "SMALL_SIMILARITIES", 0)
-    monkeypatch.setattr(similarity, "BLOCK_SIMILARITIES", rows * 300)
-    monkeypatch.setattr(device, "has_accelerator", lambda: accelerator)
-    monkeypatch.setattr(device, "PAIRS_PER_CALL", 128)
-    assert score_features(*case) == pytest.approx(plain_sort(*case))
-
-
-def test_rows_long_enough_for_threads():
-    random = np.random.default_rng(1)
-    features = random.choice([-1.0, 1.0], (3, 16)), random.choice([-1.0, 1.0], (20_000, 16))
-    case = (*features, random_labels(random, 3, 30), random_labels(random, 20_000, 30), "standard")
     assert score_features(*case) == pytest.approx(plain_sort(*case))
 
 
