@@ -101,7 +101,7 @@ def time_process(case: Case, rerank: bool) -> dict[str, Any]:
 
 
 def time_products(case: Case) -> dict[str, float]:
-    """Every similarity and nothing else, warm, into memory that is used again."""
+    """Every similarity and nothing else. JAX's time includes transfers, but no compilation."""
     height = max(1, BLOCK_SIMILARITIES // len(case.gallery))
     buffer = np.ones((min(height, len(case.query)), len(case.gallery)), np.float32)
 

@@ -16,7 +16,7 @@ class Neighbours(NamedTuple):
 def nearest(queries: np.ndarray, gallery: np.ndarray, k: int) -> Neighbours:
     """The `k` closest rows of `gallery`, or all if it has fewer. Of a tie, the earlier comes first.
 
-    Both arrays hold finite float32 rows of length 1. Neither the gallery nor `k` may be empty.
+    Both arrays hold finite float32 rows of length 1. The gallery has a row, and `k` is at least 1.
     """
     k = min(k, len(gallery))
     parts = []
