@@ -1,0 +1,89 @@
+"""Embedding a folder and scoring data sets, on every device of a job. Each host calls them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmlreid_jax.config.settings import Precision
+from cmlreid_jax.datasets.checks import require_usable
+from cmlreid_jax.datasets.load import load_dataset
+from cmlreid_jax.datasets.table import Dataset
+from cmlreid_jax.errors import InputError
+from cmlreid_jax.evaluation.protocols import score_dataset
+from cmlreid_jax.evaluation.threshold import check_false_match_rate
+from cmlreid_jax.files import replacing
+from cmlreid_jax.runtime import cluster
+from cmlreid_jax.runtime.mesh import make_mesh
+from cmlreid_jax.serving.destination import require_writable
+from cmlreid_jax.serving.encoder import load
+from cmlreid_jax.serving.photos import photos_in
+
+EMBEDDINGS_VERSION = 1
+
+
+def embed_folder(
+    run: str, task: int | None, precision: Precision | None, folder: Path, out: Path
+) -> int:
+    """Writes the embeddings of the photos below `folder`, and returns how many there are."""
+    names = photos_in(folder)
+    cluster.start()
+    cluster.on_leader(lambda: require_writable(out))
+    encoder = load(run, task, precision, mesh=make_mesh())
+    embeddings = encoder.embed([folder / name for name in names], progress=True)
+
+    def write() -> None:
+        with replacing(out) as scratch, scratch.open("wb") as file:
+            np.savez(
+                file,
+                paths=np.array(names),
+                embeddings=embeddings,
+                fingerprint=encoder.fingerprint,
+                format_version=EMBEDDINGS_VERSION,
+            )
+
+    cluster.on_leader(write)
+    return len(names)
+
+
+def evaluate(
+    run: str,
+    task: int | None,
+    precision: Precision | None,
+    folders: Sequence[Path],
+    *,
+    rerank: bool,
+    false_match_rate: float,
+) -> dict[str, dict[str, Any]]:
+    """{data set: its scores and threshold}. No training photo is opened."""
+    check_false_match_rate(false_match_rate)
+    datasets = _load_scorable(folders)
+    cluster.start()
+    encoder = load(run, task, precision, mesh=make_mesh())
+    cluster.on_leader(lambda: [require_usable(dataset, dataset.test) for dataset in datasets])
+    return {
+        dataset.name: score_dataset(
+            dataset,
+            encoder.test_features(dataset),
+            rerank=rerank,
+            false_match_rate=false_match_rate,
+        )
+        for dataset in datasets
+    }
+
+
+def _load_scorable(folders: Sequence[Path]) -> list[Dataset]:
+    datasets: dict[str, Dataset] = {}
+    for folder in folders:
+        dataset = load_dataset(folder)
+        if dataset.name in datasets:
+            raise InputError(
+                f"{folder} would be a second site named '{dataset.name}'. Evaluate it separately."
+            )
+        if not dataset.settings:
+            raise InputError(
+                f"{folder} has no query that can be scored. Run `cmlreid check-data` on it."
+            )
+        datasets[dataset.name] = dataset
+    return list(datasets.values())
