@@ -72,7 +72,7 @@ def transformers_names(tensors):
 
 
 def torch_image_features(model, pixels, patch):
-    mean, std = transformers.utils.OPENAI_CLIP_MEAN, transformers.utils.OPENAI_CLIP_STD
+    mean, std = transformers.image_utils.OPENAI_CLIP_MEAN, transformers.image_utils.OPENAI_CLIP_STD
     inputs = torch.tensor((pixels / 255 - mean) / std).float().permute(0, 3, 1, 2)
     vision = model.vision_model
     table = vision.embeddings.position_embedding.weight

@@ -1,9 +1,10 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from cmlreid_jax.config.fields import differences
+from cmlreid_jax.config.fields import differences, flatten
 from cmlreid_jax.config.load import load_settings
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.methods.schedules import count_steps, rate_multiplier
@@ -102,3 +103,9 @@ assert main(["train", "--config", "tiny", "--data", "missing", "--workdir", "unu
 assert "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_the_manual_describes_every_field():
+    manual = (Path(__file__).parents[2] / "docs/config.md").read_text()
+    names = [name.split(".schedule.")[-1] for name in flatten(load_settings("paper"))]
+    assert [name for name in names if f"`{name}`" not in manual] == []

@@ -147,7 +147,7 @@ def test_casp_never_pairs_a_photo_with_itself_or_its_repeat(case):
     batch = case.batch(case.features, photos)
     total, (_, terms) = jax.jit(case.casp.loss)(case.params, case.memory, batch)
     assert terms["contrastive"] == pytest.approx(expected, rel=1e-4)
-    assert total == pytest.approx(expected + terms["state"], rel=1e-4)
+    assert total == pytest.approx(float(expected + terms["state"]), rel=1e-4)
 
 
 def test_eq_6():
@@ -261,7 +261,7 @@ def test_without_akfp_there_is_no_prototype_or_projection():
 
 def test_without_the_projection_loss_the_total_leaves_it_out():
     total, (_, terms) = Case("ablation=no-projection-loss").encoder_loss()
-    assert total == pytest.approx(terms["identity"] + terms["triplet"] + terms["state"])
+    assert total == pytest.approx(float(terms["identity"] + terms["triplet"] + terms["state"]))
     assert terms["projection"] > 0.1
 
 

@@ -15,7 +15,7 @@ from cmlreid_jax.pipeline.photos import TrainingPhotos
 from cmlreid_jax.pipeline.prefetch import prefetched
 from cmlreid_jax.pipeline.sampling import Sampler
 
-NONE = Augmentation(flip=0, padding=0, erasing=0)
+NONE = Augmentation(flip=0.0, padding=0, erasing=0.0)
 IMAGES = np.random.default_rng(0).integers(1, 256, (64, 32, 16, 3), np.uint8)
 
 
