@@ -1,13 +1,13 @@
 """What would spoil a run (problems), and what is only worth knowing (notes)."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from cmlreid_jax.datasets.catalogue import official_counts
 from cmlreid_jax.datasets.images import open_image
 from cmlreid_jax.datasets.listing import some_of
-from cmlreid_jax.datasets.official import official_counts
 from cmlreid_jax.datasets.protocol import count_scorable
 from cmlreid_jax.datasets.reading import map_rows
 from cmlreid_jax.datasets.summary import describe, split_counts
@@ -28,6 +28,11 @@ def require_usable(dataset: Dataset, rows: np.ndarray) -> None:
     raise InputError("\n".join([f"{dataset.source or dataset.name} cannot be used:", *lines]))
 
 
+def rows_to_open(dataset: Dataset, which: Literal["all", "test", "none"]) -> np.ndarray:
+    every = np.arange(len(dataset.paths))
+    return {"all": every, "test": np.setdiff1d(every, dataset.train), "none": every[:0]}[which]
+
+
 def report(dataset: Dataset, rows: np.ndarray) -> dict[str, Any]:
     """All that `check-data` prints. A setting with several trials shows its first."""
     return {
@@ -43,6 +48,7 @@ def report(dataset: Dataset, rows: np.ndarray) -> dict[str, Any]:
             }
             for name, trials in dataset.settings.items()
         },
+        "opened": len(rows),
         "notes": notes(dataset),
         "problems": problems(dataset, rows),
     }
@@ -52,7 +58,7 @@ def problems(dataset: Dataset, rows: np.ndarray) -> list[str]:
     found = []
     if not len(dataset.train) and not dataset.settings:
         found.append(f"There are no photos to train on. {_why_unscorable(dataset)}")
-    if np.isin(rows, dataset.train).any() and (shared := _people_on_both_sides(dataset)):
+    if shared := _people_on_both_sides(dataset):
         found.append(
             f"People in both the training and the test split would inflate the scores "
             f"({len(shared):,}): {some_of(shared, 20)}. Keep each person on one side, or give "

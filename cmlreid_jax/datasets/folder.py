@@ -55,6 +55,16 @@ class Folder:
         below = Folder(self.path / found).find(rest) if (self.path / found).is_dir() else None
         return below and f"{found}/{below}"
 
+    def require(self, *inners: str) -> list[str]:
+        """Each of `inners` as it is spelt on disk. Without one, the download is incomplete."""
+        found = [self.find(inner) for inner in inners]
+        if None in found:
+            raise InputError(
+                f"{self.path / inners[found.index(None)]} is missing. "
+                "Unpack the whole of the official release."
+            )
+        return [spelling for spelling in found if spelling]
+
     def holds(self, inner: str, pattern: str) -> bool:
         """Whether most of a sample of the photos in `inner` fit `pattern`."""
         _, files = self._files(inner)

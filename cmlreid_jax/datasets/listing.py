@@ -13,6 +13,7 @@ from cmlreid_jax.datasets.protocol import count_scorable
 from cmlreid_jax.datasets.table import Dataset, Labels, Setting, State, Trial
 
 SPLITS = ("train", "query", "gallery")
+SPLIT_SEED = 0  # not the run's seed: every run, and every later scoring, must see the same split
 
 
 class Photo(NamedTuple):

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cmlreid_jax.datasets.folder import Folder
-from cmlreid_jax.datasets.listing import Listing, Photo, fixed_split
+from cmlreid_jax.datasets.listing import SPLIT_SEED, Listing, Photo, fixed_split
 from cmlreid_jax.datasets.table import Setting
 
-SPLIT_SEED = 0
 TEST_SHARE = 0.25
 QUERIES_PER_VIEW = 4
 
@@ -22,8 +21,8 @@ SPLIT_FOLDERS = {
     "gallery": "gallery",
     "test": "gallery",
 }
-MARKET_STYLE = r"(?:.*/)?(?P<person>[^_/]+)_c(?P<camera>\d+)[^/]*"
-PERSON_FOLDERS = r"(?P<person>[^/]+)/[^/]*"
+MARKET_STYLE = r"(?P<person>[^_/]+)_c(?P<camera>\d+)[^/]*"
+PERSON_FOLDERS = r"(?P<person>[^/]+)/(?:(?P=person)_c(?P<camera>\d+))?[^/]*"
 _RELEASES = {MARKET_STYLE: "Market-style folder", PERSON_FOLDERS: "a folder for each person"}
 
 
@@ -36,28 +35,31 @@ def own_pattern(top: Folder) -> str | None:
 
 
 def has_split_folders(top: Folder) -> bool:
-    return any(top.find(inner) for inner in SPLIT_FOLDERS)
+    return any(inner.name.lower() in SPLIT_FOLDERS for inner in top.subfolders)
 
 
 def _split_folders(top: Folder) -> dict[str, str]:
+    """Each inner folder's split; with none, the top folder itself, which has no split."""
     return {inner: split for inner, split in SPLIT_FOLDERS.items() if top.find(inner)} or {"": ""}
 
 
 def read_own_folder(top: Folder, pattern: str) -> Listing:
     folders = _split_folders(top)
     photos = [
-        Photo(path, fields["person"], fields.get("camera", ""), split=split)
+        Photo(path, fields["person"], (fields["camera"] or ""), split=split)
         for inner, split in folders.items()
         for path, fields in top.parse(inner, pattern)
         if fields["person"] != "-1"  # Market's mark for a crop that shows nobody
     ]
+    remarks = []
     if "gallery" in folders.values() and "query" not in folders.values():
         photos += _chosen_queries([photo for photo in photos if photo.split == "gallery"])
+        remarks.append("There is no query folder, so some gallery photos are also the queries.")
     if "" not in folders:
         top.strays += [
             f"{inner.name}/" for inner in top.subfolders if inner.name.lower() not in folders
         ]
-    return own_listing(_RELEASES[pattern], sorted(photos), top.remarks, top.faults)
+    return own_listing(_RELEASES[pattern], sorted(photos), remarks + top.remarks, top.faults)
 
 
 def own_listing(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmlreid_jax.datasets.official import Counts, official_counts
+from cmlreid_jax.datasets.catalogue import Counts, official_counts
 from cmlreid_jax.datasets.reading import map_rows
 from cmlreid_jax.datasets.table import DISTRACTOR, Dataset
 
