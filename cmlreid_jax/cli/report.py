@@ -1,0 +1,41 @@
+"""`cmlreid report`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="a run, or a folder of runs"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
+    parser.add_argument(
+        "--ranked-lists",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="DATA_DIR",
+        help="also picture ranked lists on these sites; that page holds people's photos",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from cmlreid_jax.reporting.runs import find_runs
+    from cmlreid_jax.reporting.setups import group_runs
+
+    setups, out = group_runs(find_runs(arguments.runs)), arguments.out
+
+    from cmlreid_jax.reporting import report
+
+    report.check_destination(out)
+    if arguments.ranked_lists:  # First, so that a wrong folder leaves nothing behind.
+        from cmlreid_jax.experiments import ranked_page
+
+        ranked_page.write_ranked_lists(setups, arguments.ranked_lists, out)
+        print(f"Ranked lists, with people's photos: {out / ranked_page.PAGE}")
+    for section in report.write_report(setups, out):
+        print(f"{section.title}. {' '.join(section.about)}")
+        for line in section.setup.left_out:
+            print(line, file=sys.stderr)
+    print(f"Report: {out / report.PAGE}, beside its Markdown, LaTeX, CSV and figures.")

@@ -1,0 +1,53 @@
+"""Pictures of ranked lists. They hold people's photos, so they get a page of their own."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cmlreid_jax.datasets.load import load_dataset
+from cmlreid_jax.datasets.table import Dataset
+from cmlreid_jax.errors import InputError
+from cmlreid_jax.experiments.ranked_lists import scorable_queries, top_matches
+from cmlreid_jax.pipeline.photos import decode_row
+from cmlreid_jax.reporting.pages import data_uri, write_page
+from cmlreid_jax.reporting.paper_tables import compared
+from cmlreid_jax.reporting.setups import Setup
+
+PAGE = "ranked-lists.html"
+QUERIES, MATCHES = 6, 10
+PHOTO_SIZE = (192, 96)
+
+
+def write_ranked_lists(setups: Sequence[Setup], folders: Sequence[Path], out: Path) -> None:
+    """The same evenly spaced queries of each site, for the first seed of each row of Table 1."""
+    models = [
+        (variant.label, runs[0].path)
+        for setup in setups
+        for variant in compared(setup)
+        if (runs := setup.runs(variant))
+    ]
+    if not models:
+        raise InputError("--ranked-lists needs a finished run of Table 1, and there is none.")
+    sites = [(dataset, scorable_queries(dataset)) for dataset in map(load_dataset, folders)]
+    sections = []
+    for dataset, scorable in sites:
+        queries = np.unique(scorable[np.linspace(0, len(scorable) - 1, QUERIES, dtype=int)])
+        for label, path in models:
+            ranked = zip(queries, top_matches(path, dataset, queries, MATCHES), strict=True)
+            lists = [[_photo(dataset, row, q) for row in (q, *matches)] for q, matches in ranked]
+            sections.append((f"{dataset.name}: {label} ({path.resolve().name})", lists))
+    write_page(out / PAGE, "ranked_lists.html", sections=sections)
+
+
+def _photo(dataset: Dataset, row: int, query: int) -> dict[str, Any]:
+    encoded = io.BytesIO()
+    Image.fromarray(decode_row(dataset, int(row), PHOTO_SIZE)).save(encoded, "JPEG", quality=85)
+    return {
+        "uri": data_uri(encoded.getvalue(), "image/jpeg"),
+        "person": dataset.person_names[row],
+        "right": dataset.labels.people[row] == dataset.labels.people[query],
+    }
