@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cmlreid_jax.errors import InputError
     from cmlreid_jax.serving.encoder import Encoder, load
+    from cmlreid_jax.serving.export import export
+    from cmlreid_jax.serving.index import Index
+    from cmlreid_jax.serving.matches import Match
 
-__all__ = ["Encoder", "InputError", "load"]
+__all__ = ["Encoder", "Index", "InputError", "Match", "export", "load"]
 
 # Imported on first use, so that `cmlreid --help` does not wait for JAX.
 _MODULES = {
     "Encoder": "serving.encoder",
+    "Index": "serving.index",
     "InputError": "errors",
+    "Match": "serving.matches",
+    "export": "serving.export",
     "load": "serving.encoder",
 }
 

@@ -40,11 +40,12 @@ class Encoder:
         """A hash of the weights and the input contract. Vectors compare only under one."""
         return self.source.fingerprint
 
-    def embed(self, photos: Photos, *, progress: bool = False) -> np.ndarray:
+    def embed(self, photos: Photos, *, progress: str | None = None) -> np.ndarray:
         """A float32 row of length 1 for each photo, in order: shape (photos, `width`).
 
         A photo is a path, a file's bytes, a Pillow image, or a uint8 RGB array (height, width, 3)
         of any size. One that cannot be used raises an `InputError` that names it.
+        `progress` labels a bar on standard error.
         """
         listed = checked(photos)
         features = embed_photos(
@@ -54,7 +55,7 @@ class Encoder:
             lambda number: pixels_of(listed[number], number, self.size),
             len(listed),
             self.size,
-            "Embedding" if progress else None,
+            progress,
         )
         return unit_rows(features, "photos'")
 

@@ -1,6 +1,7 @@
 """Embedding a folder and scoring data sets, on every device of a job. Each host calls them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from cmlreid_jax.runtime import cluster
 from cmlreid_jax.runtime.mesh import make_mesh
 from cmlreid_jax.serving.destination import require_writable
 from cmlreid_jax.serving.encoder import load
-from cmlreid_jax.serving.photos import photos_in
+from cmlreid_jax.serving.photo_files import checked_digests, photos_in
 
 EMBEDDINGS_VERSION = 1
 
@@ -31,7 +32,9 @@ def embed_folder(
     cluster.start()
     cluster.on_leader(lambda: require_writable(out))
     encoder = load(run, task, precision, mesh=make_mesh())
-    embeddings = encoder.embed([folder / name for name in names], progress=True)
+    files = [folder / name for name in names]
+    cluster.on_leader(lambda: checked_digests(files))
+    embeddings = encoder.embed(files, progress="Embedding")
 
     def write() -> None:
         with replacing(out) as scratch, scratch.open("wb") as file:
@@ -61,7 +64,8 @@ def evaluate(
     datasets = _load_scorable(folders)
     cluster.start()
     encoder = load(run, task, precision, mesh=make_mesh())
-    cluster.on_leader(lambda: [require_usable(dataset, dataset.test) for dataset in datasets])
+    for dataset in datasets:
+        cluster.on_leader(partial(require_usable, dataset, dataset.test))
     return {
         dataset.name: score_dataset(
             dataset,

@@ -7,25 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cmlreid_jax.datasets.images import (
-    IMAGE_SUFFIXES,
-    list_images,
-    open_image,
-    read_file,
-    to_pixels,
-)
+from cmlreid_jax.datasets.images import open_image, read_file, to_pixels
 from cmlreid_jax.errors import InputError
 
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Photos = Photo | Iterable[Photo]
 _KINDS = (str, os.PathLike, bytes, Image.Image, np.ndarray)
-
-
-def photos_in(folder: Path) -> list[str]:
-    """The photos below `folder`, sorted and relative to it. There is at least one."""
-    if not (names := list_images(folder)):
-        raise InputError(f"{folder} holds no photo ({', '.join(IMAGE_SUFFIXES)}). Check the path.")
-    return names
 
 
 def checked(photos: Photos) -> list[Photo]:
