@@ -147,10 +147,10 @@ def _photo(inside: str, path: str, person: str, camera: str, outfit: str, split:
         raise ValueError("a cell holds a line break or a null. Is a quote left open? Close it")
     if split.lower() not in (*SPLITS, ""):
         raise ValueError(f"the split is {split!r}. Use one of {', '.join(SPLITS)}")
-    camera, outfit = ("" if cell.lower() in _UNKNOWN else cell for cell in (camera, outfit))
     person, camera, outfit = (
-        unicodedata.normalize("NFC", cell) for cell in (person, camera, outfit)
+        unicodedata.normalize("NFKC", cell) for cell in (person, camera.lower(), outfit.lower())
     )
+    camera, outfit = ("" if cell in _UNKNOWN else cell for cell in (camera, outfit))
     path = posixpath.normpath(path.replace("\\", "/")).removeprefix(inside)
     return Photo(path, person, camera, outfit, split.lower())
 

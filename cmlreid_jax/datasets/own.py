@@ -107,13 +107,13 @@ def _lot(name: str) -> float:
 
 
 def _with_split(photos: Sequence[Photo]) -> list[Photo]:
-    """Each person draws a lot, so that adding people moves nobody to the other side.
+    """Each person draws a lot, so adding people, or deleting the trained ones, moves nobody.
 
-    Only a site so small that chance leaves a side too thin has people moved across.
+    The exception is a site so small that fewer than two draw the test side: the lowest two go.
     """
     people = sorted({photo.person for photo in photos}, key=_lot)
     drawn = sum(_lot(person) < TEST_SHARE for person in people)
-    tested = set(people[: min(max(drawn, 2), len(people) // 2)])
+    tested = set(people[: max(drawn, 2)])
     gallery = [photo._replace(split="gallery") for photo in photos if photo.person in tested]
     train = [photo._replace(split="train") for photo in photos if photo.person not in tested]
     return sorted(train + gallery + _chosen_queries(gallery))

@@ -173,7 +173,7 @@ class _Records:
             if record["path"] != os.fsencode(self._paths[row]):
                 raise ValueError("its records do not match its table")
             return record["image"]
-        except (OSError, RuntimeError, ValueError, LookupError) as error:
+        except Exception as error:  # TFDS, protobuf and ArrayRecord each raise their own kinds
             raise _damaged(self._folder, error) from error
 
     def _source(self, split: str) -> Any:
