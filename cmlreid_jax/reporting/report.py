@@ -18,7 +18,7 @@ from cmlreid_jax.reporting.tables import GAP, Table
 PAGE = "report.html"
 LEGEND = (
     "Each figure is a mean over seeds, ± their standard deviation where there are several. "
-    f"A gap ({GAP}) has no finished run."
+    f"A gap ({GAP}) was not measured: its run is missing or unfinished, or it does not apply."
 )
 _CHARTS = {"forgetting-curves": "Forgetting curves", "heat-map": "mAP by task and site"}
 _FIGURES = ("figure-3", "figure-4", *_CHARTS)
