@@ -30,23 +30,13 @@ def embed_folder(
     """Writes the embeddings of the photos below `folder`, and returns how many there are."""
     names = photos_in(folder)
     cluster.start()
-    cluster.on_leader(lambda: require_writable(out))
-    encoder = load(run, task, precision, mesh=make_mesh())
-    files = [folder / name for name in names]
-    cluster.on_leader(lambda: checked_digests(files))
-    embeddings = encoder.embed(files, progress="Embedding")
-
-    def write() -> None:
-        with replacing(out) as scratch, scratch.open("wb") as file:
-            np.savez(
-                file,
-                paths=np.array(names),
-                embeddings=embeddings,
-                fingerprint=encoder.fingerprint,
-                format_version=EMBEDDINGS_VERSION,
-            )
-
-    cluster.on_leader(write)
+    with cluster.together():
+        cluster.on_leader(lambda: require_writable(out))
+        encoder = load(run, task, precision, mesh=make_mesh())
+        files = [folder / name for name in names]
+        cluster.on_leader(lambda: checked_digests(files))
+        embeddings = encoder.embed(files, progress="Embedding")
+        cluster.on_leader(lambda: _write_embeddings(out, names, embeddings, encoder.fingerprint))
     return len(names)
 
 
@@ -63,18 +53,32 @@ def evaluate(
     check_false_match_rate(false_match_rate)
     datasets = _load_scorable(folders)
     cluster.start()
-    encoder = load(run, task, precision, mesh=make_mesh())
-    for dataset in datasets:
-        cluster.on_leader(partial(require_usable, dataset, dataset.test))
-    return {
-        dataset.name: score_dataset(
-            dataset,
-            encoder.test_features(dataset),
-            rerank=rerank,
-            false_match_rate=false_match_rate,
+    with cluster.together():
+        encoder = load(run, task, precision, mesh=make_mesh())
+        for dataset in datasets:
+            cluster.on_leader(partial(require_usable, dataset, dataset.test))
+        return {
+            dataset.name: score_dataset(
+                dataset,
+                encoder.test_features(dataset),
+                rerank=rerank,
+                false_match_rate=false_match_rate,
+            )
+            for dataset in datasets
+        }
+
+
+def _write_embeddings(
+    out: Path, names: list[str], embeddings: np.ndarray, fingerprint: str
+) -> None:
+    with replacing(out) as scratch, scratch.open("wb") as file:  # A name would gain ".npz".
+        np.savez(
+            file,
+            paths=np.array(names),
+            embeddings=embeddings,
+            fingerprint=fingerprint,
+            format_version=EMBEDDINGS_VERSION,
         )
-        for dataset in datasets
-    }
 
 
 def _load_scorable(folders: Sequence[Path]) -> list[Dataset]:

@@ -169,3 +169,11 @@ def test_bad_input_changes_nothing(
     assert cmlreid(*(places.get(word, word) for word in shlex.split(line))) == 2
     assert message in capsys.readouterr().err
     assert (index.describe(), sorted(tmp_path.rglob("*"))) == before
+
+
+def test_the_benchmarks_index_finds_what_faiss_finds(monkeypatch):
+    pytest.importorskip("faiss")
+    from benchmarks import search
+
+    monkeypatch.setattr(store, "PART_ROWS", 1000)
+    assert search.measure(photos=4000, width=16, queries=5)["same_matches"]
