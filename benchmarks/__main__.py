@@ -14,6 +14,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--precision", choices=("auto", "bfloat16", "float32"), default="auto")
     add("--compile-mode", help="torch.compile's; default: reduce-overhead on a GPU")
     add("--in-turn", action="store_true", help="on a GPU too, compile one part at a time")
-    add("--limit", type=float, default=270, help="seconds for a part to compile, and to be timed")
+    add("--limit", type=float, default=270, help="seconds for a part to compile, or a measurement")
     return parser.parse_args(argv)
 
 
@@ -136,8 +137,10 @@ class Session:
 
 
 def _versions() -> dict[str, str]:
+    """Of those that are installed: our side alone needs no PyTorch."""
     names = ("jax", "torch", "transformers")
-    return {name: found.version for name in names for found in metadata.distributions(name=name)}
+    found = (package for name in names for package in islice(metadata.distributions(name=name), 1))
+    return {package.name: package.version for package in found}
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -1,5 +1,7 @@
 """CLIP-ReID's two stages (Li et al., AAAI 2023) on transformers' CLIP, with random weights."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,7 +20,7 @@ FIRST_LEARNED, LEARNED_TOKENS, END_TOKEN = 5, 4, 11
 IDENTITY_WEIGHT, SMOOTHING, MARGIN = 0.25, 0.1, 0.3
 
 
-def _config(tower: Tower, shapes: Architecture) -> dict[str, int | str]:
+def _config(tower: Tower, shapes: Architecture) -> dict[str, Any]:
     return {
         "hidden_size": tower.width,
         "intermediate_size": 4 * tower.width,
@@ -84,7 +86,8 @@ class PromptStage(nn.Module):
         texts = self.projection(self.final_norm(tokens[:, END_TOKEN]))
         logits, same = features @ texts.T, (people[:, None] == people).float()
         targets = same / same.sum(1, keepdim=True)
-        return sum(functional.cross_entropy(way, targets) for way in (logits, logits.T))
+        to_text = functional.cross_entropy(logits, targets)
+        return to_text + functional.cross_entropy(logits.T, targets)
 
 
 class EncoderStage(nn.Module):

@@ -85,7 +85,7 @@ class Stepper:
             size = self.settings.model.size
             inputs = np.stack([pixels_of(self.people[batch], batch, size) for batch in rows])
         sharding = split_along(self.mesh, axis=1)
-        clock = place(np.tile(np.float32([1, 0]), (self.stride, 1)), self.mesh)
+        clock = place(np.tile(np.array([1, 0], np.float32), (self.stride, 1)), self.mesh)
         return Feed(place_rows(inputs, sharding), place_rows(self.labels[rows], sharding), clock)
 
 

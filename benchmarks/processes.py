@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,7 +98,7 @@ def _commands(base: Path) -> list[list[Any]]:
         ["train", "--config", "tiny", "--data", site, "--workdir", run],
         ["evaluate", run, "--data", site],
         ["embed", run, site, "--out", base / "embeddings.npz"],
-        ["index", run, site / "gallery", "--out", index],
+        ["index", "add", index, site / "gallery", "--run", run],
         ["search", index, min(site.glob("query/*"))],
         ["export", run, "--format", "onnx", "--out", base / "encoder.onnx"],
         ["report", run, "--out", base / "report"],
@@ -112,7 +112,7 @@ def _phases(finished: Finished) -> dict[str, float]:
         for name in PROGRESS_BAR.findall(text):
             first = bars.pop()[1] if bars and bars[-1][0] == name else moment
             bars.append((name, first, moment))
-    phases: Counter[str] = Counter()
+    phases: dict[str, float] = defaultdict(float)
     previous, ended = None, 0.0
     for name, first, last in bars:
         gap = "checkpoints" if name == "scoring" else "between stages"

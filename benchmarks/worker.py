@@ -52,10 +52,9 @@ class Worker:
         return self._receive(self.started + limit) or {}
 
     def results(self, limit: float) -> Iterator[dict[str, Any]]:
-        deadline = time.monotonic() + limit
         with suppress(OSError):  # `_receive` reports a process that has died.
             self.connection.send_bytes(b"go")
-        while (result := self._receive(deadline)) is not None:
+        while (result := self._receive(time.monotonic() + limit)) is not None:
             yield result
             if "error" in result:
                 return
