@@ -1,7 +1,9 @@
 """One run from start to finish: plan, admit, learn, score and report."""
 
+import hashlib
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
@@ -24,9 +26,9 @@ from cmlreid_jax.training.feeding import describe_task
 from cmlreid_jax.training.loop import Loop
 from cmlreid_jax.training.monitor import open_logs
 from cmlreid_jax.training.scoring import score_sites
-from cmlreid_jax.training.signals import stop_requests
+from cmlreid_jax.training.signals import stop_requests, stopping_at_once
 from cmlreid_jax.training.state import initial_state, restore_state
-from cmlreid_jax.workdir.checkpoints import Saver
+from cmlreid_jax.workdir.checkpoints import Saver, write_failure
 from cmlreid_jax.workdir.layout import Workdir
 
 
@@ -35,41 +37,67 @@ def train(plan: Plan) -> dict[str, Any]:
     request, settings = plan.request, plan.request.settings
     workdir = Workdir(request.workdir)
     cluster.start()
-    mesh, towers = make_mesh(), build_towers(settings.model)
-    if settings.batch.size % mesh.size:
-        raise InputError(
-            f"A batch of {settings.batch.size} photos cannot be shared among {mesh.size} devices. "
-            "Change batch.people, or the number of devices."
-        )
-    method = build_method(settings, towers)
-
-    with ExitStack() as stack:
-        stop = stack.enter_context(stop_requests())
+    with stop_requests() as stop, cluster.together(), ExitStack() as stack:
+        mesh, towers = make_mesh(), build_towers(settings.model)
+        if settings.batch.size % mesh.size:
+            raise InputError(
+                f"A batch of {settings.batch.size} photos cannot be shared among {mesh.size} "
+                "devices. Change batch.people, or the number of devices."
+            )
+        method = build_method(settings, towers)
+        _require_one_job(plan)
         cluster.on_leader(lambda: stack.enter_context(workdir.locked()))
-        resumed = restore_state(workdir, settings, mesh)
-        finished = resumed.where().task if resumed else plan.inherited
-        description: dict[str, Any] = {}
-        cluster.on_leader(lambda: description.update(admit(plan, workdir, finished)))
-        if resumed is None and request.parent:
+        cluster.require_shared(workdir.path)
+
+        state = restore_state(workdir, settings, mesh)
+        if state is None and workdir.finished_tasks():
+            raise InputError(f"{workdir.path} has lost its state folder. Use a new --workdir.")
+        finished = state.where().task if state else plan.inherited
+        if state is None and request.parent:
             state = restore_state(Workdir(request.parent), settings, mesh)
             if state is None:
                 raise InputError(f"--from needs the state folder of {request.parent}; it is gone.")
-        else:
-            state = resumed or initial_state(settings, method, mesh)
-        if resumed is None and workdir.finished_tasks():
-            raise InputError(f"{workdir.path} has lost its state folder. Use a new --workdir.")
+        with stopping_at_once(stop):  # Checking photos and fetching weights can take minutes.
+            description = admit(plan, workdir, finished) if cluster.is_leader() else {}
+            cluster.from_leader("admitted")
+            state = state or initial_state(settings, method, mesh)
         results = workdir.results() or _first_results(plan)
-        cluster.on_leader(lambda: workdir.write_description(description))
+        saver = Saver(workdir)  # It frees the space that an unfinished save holds.
+        _write(workdir, lambda: workdir.write_description(description))
 
         logs = stack.enter_context(open_logs(workdir.logs_path))
-        loop = Loop(settings, method, towers.image, mesh, state, Saver(workdir), logs, stop)
-        del state, resumed  # The first transform would otherwise leave a second copy alive.
+        loop = Loop(settings, method, towers.image, mesh, state, saver, logs, stop)
+        del state  # The first transform would otherwise leave a second copy alive.
         _announce(plan, method, finished)
         recorder = _Recorder(plan, workdir, loop, results)
         tasks = [plan.at_hand([number]) for number in range(1, plan.task_count + 1)]
         loop.run(tasks, recorder.between_tasks)
-        cluster.on_leader(lambda: write_run_page(results, workdir.report_path))
+        _write(workdir, lambda: write_run_page(results, workdir.report_path))
     return results
+
+
+def _require_one_job(plan: Plan) -> None:
+    """Hosts that were given different things would hang, or train on a mixture."""
+    request = plan.request
+    photos = {name: list(dataset.paths) for name, dataset in plan.datasets.items()}
+    parts = {"--workdir": request.workdir.resolve(), "config": request.settings, "data": photos}
+    for name, value in parts.items():
+        digest = hashlib.sha256(ascii(value).encode()).hexdigest()
+        if cluster.from_leader(digest) != digest:
+            raise InputError(
+                f"This host's {name} differs from host 0's. Give every host the same command, "
+                "and the same files."
+            )
+
+
+def _write(workdir: Workdir, write: Callable[[], None]) -> None:
+    def guarded() -> None:
+        try:
+            write()
+        except OSError as error:
+            raise write_failure(workdir.path, error) from error
+
+    cluster.on_leader(guarded)
 
 
 class _Recorder:
@@ -86,7 +114,7 @@ class _Recorder:
         if task == plan.inherited:
             if (plan.request.score_before or task) and results["before"] is None:
                 results["before"], _ = score_sites(loop, [], list(plan.datasets.values()))
-                cluster.on_leader(lambda: self.workdir.write_results(results))
+                _write(self.workdir, lambda: self.workdir.write_results(results))
             return
         if task not in self.kept:
             loop.saver.save_encoder(loop.state.params["encoder"], loop.settings.model, task)
@@ -94,7 +122,7 @@ class _Recorder:
             entry = self._score(task)
             loop.saver.wait()  # Results never run ahead of the checkpoints.
             results["tasks"].append(entry)
-            cluster.on_leader(self._publish)
+            _write(self.workdir, self._publish)
 
     def _score(self, task: int) -> dict[str, Any]:
         plan, results = self.plan, self.results

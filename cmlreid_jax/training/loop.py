@@ -67,6 +67,8 @@ class Loop:
                 between_tasks()
         except Interrupted:
             self.save()
+            self.saver.wait()
+            any_host(False)  # The first host to leave ends the others, so all finish first.
             raise
         finally:
             self.saver.wait()

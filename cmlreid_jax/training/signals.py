@@ -2,8 +2,10 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from cmlreid_jax.errors import Interrupted
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
@@ -18,10 +20,33 @@ def stop_requests() -> Iterator[threading.Event]:
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
+    with _handling(handle):
+        yield requested
+
+
+@contextmanager
+def stopping_at_once(requested: threading.Event) -> Iterator[None]:
+    """For long work that leaves nothing to save: any of the signals raises `Interrupted`."""
+
+    def handle(number: int, frame: object) -> None:
+        requested.set()
+        raise KeyboardInterrupt  # Unlike `Interrupted`, it passes every `except Exception`.
+
+    try:
+        with _handling(handle):
+            if requested.is_set():
+                raise KeyboardInterrupt
+            yield
+    except KeyboardInterrupt:
+        raise Interrupted("Stopped before training. The same command continues.") from None
+
+
+@contextmanager
+def _handling(handle: Callable[[int, object], None]) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, handle) for number in STOP_SIGNALS if in_main_thread}
     try:
-        yield requested
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

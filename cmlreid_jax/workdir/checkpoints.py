@@ -1,10 +1,14 @@
 """Trees of arrays on disk, through Orbax: each task's encoder, and the latest full state."""
 
+import logging
+import os
 import re
 import shutil
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +25,7 @@ from cmlreid_jax.workdir.layout import Workdir
 
 CHECKPOINT_VERSION = 1
 UNTRAINED = "clip"
+_UNFINISHED = ".orbax-checkpoint-tmp"
 _STATE_NAME = re.compile(r"task-(\d+)-stage-(\d+)-step-(\d+)")
 
 
@@ -55,6 +60,15 @@ def saved_states(workdir: Workdir) -> list[Path]:
     return [positions[position] for position in sorted(positions)]
 
 
+def write_failure(path: Path, error: Exception) -> RunError:
+    code = re.search(r"(?:os_error_code='|Errno )(\d+)", str(error.__cause__ or error))
+    text = os.strerror(int(code[1])) if code else _first_line(error)  # TensorStore's is very long.
+    return RunError(
+        f"Could not write to {path}: {text}\nWhat was saved before is intact. "
+        "Free some space or mend the disk, then run the same command again."
+    )
+
+
 class Saver:
     """Writes in the background, one save at a time. Every host makes the same calls."""
 
@@ -62,20 +76,16 @@ class Saver:
         self.workdir = workdir
         self.pool = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None
+        _silence_echoes()
+        self._tidy()
 
     def save_state(self, state: dict[str, Any], task: int, stage: int, step: int) -> None:
         """Earlier states go only once this one is whole."""
         path = self.workdir.states_path / f"task-{task + 1}-stage-{stage + 1}-step-{step}"
-
-        def remove_others() -> None:
-            for other in self.workdir.states_path.iterdir():
-                if other != path and is_leader():
-                    shutil.rmtree(other, ignore_errors=True)
-
-        self._start(path, state, {}, remove_others)
+        self._start(path, state, {})
 
     def save_encoder(self, params: Params, model: Model, task: int) -> None:
-        self._start(self.workdir.encoder_path(task), params, {"model": asdict(model)}, lambda: None)
+        self._start(self.workdir.encoder_path(task), params, {"model": asdict(model)})
 
     def check(self) -> None:
         """Raises if the last save has failed."""
@@ -87,21 +97,19 @@ class Saver:
         if pending:
             pending.result()
 
-    def _start(
-        self, path: Path, tree: Any, notes: dict[str, Any], then: Callable[[], None]
-    ) -> None:
+    def _start(self, path: Path, tree: Any, notes: dict[str, Any]) -> None:
         def guarded(action: Callable[[], Any]) -> Any:
             try:
                 return action()
             except Exception as error:  # TensorStore reports a full disk as a ValueError.
-                raise RunError(
-                    f"Could not save {path}: {_first_line(error)}\nThe previous checkpoint is "
-                    "intact. Free some space or mend the disk, then run the same command again."
-                ) from error
+                self._tidy()
+                raise write_failure(path, error) from error
 
         def finish() -> None:
-            guarded(response.result)
-            then()
+            response.result()
+            if is_leader():
+                _flush(path)
+            self._tidy()
 
         self.wait()
         context = ocp.Context()
@@ -109,7 +117,37 @@ class Saver:
         notes = {"format_version": CHECKPOINT_VERSION, **notes}
         with context:
             response = guarded(lambda: ocp.save_async(path.resolve(), tree, custom_metadata=notes))
-        self.pending = self.pool.submit(finish)
+        self.pending = self.pool.submit(guarded, finish)
+
+    def _tidy(self) -> None:
+        """Removes every state but the latest, and what a killed or failed save has left."""
+        if not is_leader():
+            return
+        workdir = self.workdir
+        stale = {*workdir.states_path.glob("*"), *workdir.path.glob(f"encoders/*{_UNFINISHED}")}
+        for path in stale - set(saved_states(workdir)[-1:]):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+@cache
+def _silence_echoes() -> None:
+    """A failed save reaches `Saver` once, but each write in flight also prints a traceback."""
+    logging.getLogger("absl").addFilter(lambda line: "_SignalingThread.run()" not in str(line.msg))
+    report = sys.unraisablehook
+
+    def unless_echo(unraisable: Any) -> None:
+        # TensorStore's threads call back into the event loop that Orbax has closed.
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = unless_echo
+
+
+def _flush(checkpoint: Path) -> None:
+    """Orbax leaves its metadata in the page cache, where a power cut would lose it."""
+    for path in filter(Path.is_file, checkpoint.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
 
 
 def _load(path: Path, shardings: Callable[[Any], Any] | None = None) -> tuple[dict[str, Any], Any]:
