@@ -57,8 +57,8 @@ class Stepper:
         shape = (len(photos), settings.model.shapes.embedding)
         noise = np.random.default_rng(0).standard_normal(shape, np.float32)
         self.features = noise[::-1] + noise[people]
-        zero = np.zeros((), np.float32)
-        whole = Batch(*place((self.features, *self.labels.T, zero, zero), self.mesh))
+        key, zero = np.zeros(2, np.uint32), np.zeros((), np.float32)
+        whole = Batch(*place((self.features, *self.labels.T, key, zero), self.mesh))
 
         state = initial_state(settings, method, self.mesh)
         for stage in stages[: number + 1]:
@@ -86,7 +86,10 @@ class Stepper:
             inputs = np.stack([pixels_of(self.people[batch], batch, size) for batch in rows])
         sharding = split_along(self.mesh, axis=1)
         clock = place(np.tile(np.array([1, 0], np.float32), (self.stride, 1)), self.mesh)
-        return Feed(place_rows(inputs, sharding), place_rows(self.labels[rows], sharding), clock)
+        keys = place(rows[:, :2].astype(np.uint32), self.mesh)
+        return Feed(
+            place_rows(inputs, sharding), place_rows(self.labels[rows], sharding), clock, keys
+        )
 
 
 def hardware(work: Workload) -> Part:
@@ -135,7 +138,8 @@ def _step(work: Workload, settings: Settings, number: int) -> Part:
         folder = Path(work.profile) / stepper.stage.name
         calls = PROFILED_DISPATCHES if work.gpu else 1
         yield {"profile": trace_kernels(lambda: timed.run(calls), calls * stepper.stride, folder)}
-        lowered = stepper.step.lower(stepper.state, next(stepper.feeds), stepper.signals)
+        arguments = stepper.step.arguments(stepper.state, next(stepper.feeds), stepper.signals)
+        lowered = stepper.step.jitted.lower(*arguments)
         (folder / "step.hlo.txt").write_text(lowered.compile().as_text())
 
 

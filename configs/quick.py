@@ -14,9 +14,9 @@ def get_config(arguments: str = "") -> ConfigDict:
     config = base_config()
     config.model.update(height=128, width=64)
     config.batch.images = 2
-    config.encoder.frozen_blocks = 6
+    config.encoder.frozen_blocks = 3
     config.encoder.schedule.update(
-        epochs=7.6, epoch_of="people", min_steps=50, rate=1e-4, warmup=0.15, decay="cosine"
+        epochs=7.6, epoch_of="people", min_steps=50, rate=4e-5, warmup=0.15, decay="cosine"
     )
     config.casp.schedule.update(epochs=2.0, epoch_of="people", min_steps=30, rate=1e-3)
     return with_arguments(config, arguments)

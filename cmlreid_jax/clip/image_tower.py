@@ -1,6 +1,6 @@
 """CLIP's vision transformer, from uint8 pixels to features."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from cmlreid_jax.clip.architecture import PIXEL_MEAN, PIXEL_STD, Architecture
-from cmlreid_jax.clip.layers import Attention, Block, layer_norm
+from cmlreid_jax.clip.layers import Block, apply_block, layer_norm
 
 
 class ImageFeatures(NamedTuple):
@@ -30,6 +30,22 @@ def unit_length(vectors: jax.Array) -> jax.Array:
     return vectors * jax.lax.rsqrt(jnp.maximum(jnp.sum(vectors**2, -1, keepdims=True), 1e-24))
 
 
+@dataclass(frozen=True)
+class _FusedAttention:
+    length: int  # The tokens after these are padding.
+
+    def __call__(self, queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
+        lengths = jnp.full(len(queries), self.length, jnp.int32)
+        return jax.nn.dot_product_attention(
+            queries,
+            keys,
+            values,
+            query_seq_lengths=lengths,
+            key_value_seq_lengths=lengths,
+            implementation="cudnn",
+        )
+
+
 class ImageTower(nn.Module):
     """Maps RGB pixels (batch, height, width, 3) in 0..255 to `ImageFeatures`.
 
@@ -45,23 +61,15 @@ class ImageTower(nn.Module):
         shape = self.architecture.image
         tokens = self._tokens(pixels)
         length = tokens.shape[1]
-        attention: Attention = jax.nn.dot_product_attention
+        block = Block(shape.heads, self.dtype, parent=None)
+        last = block.clone(outputs=(0, 1))
         if self.fused_attention:
-            # cuDNN's gradient needs an even length; `lengths` hides the padding.
+            # cuDNN's gradient needs an even length.
             tokens = jnp.pad(tokens, ((0, 0), (0, length % 2), (0, 0)))
-            lengths = jnp.full(tokens.shape[:1], length, jnp.int32)
-            attention = partial(
-                jax.nn.dot_product_attention,
-                query_seq_lengths=lengths,
-                key_value_seq_lengths=lengths,
-                implementation="cudnn",
-            )
-        *early, last = (
-            Block(shape.heads, self.dtype, name=f"block_{index}") for index in range(shape.layers)
-        )
-        for block in early:
-            tokens = block(tokens, attention)
-        class_token = last(tokens[:, :length], jax.nn.dot_product_attention, slice(0, 1))[:, 0]
+            block = block.clone(attention=_FusedAttention(length))
+        for index in range(shape.layers - 1):
+            tokens = apply_block(self, index, block, tokens)
+        class_token = apply_block(self, shape.layers - 1, last, tokens[:, :length])[:, 0]
         pooled = layer_norm("final_norm", jnp.float32)(class_token)
         projection = nn.Dense(self.architecture.embedding, use_bias=False, name="projection")
         return ImageFeatures(tokens[:, 0].astype(jnp.float32), pooled, projection(pooled))

@@ -1,6 +1,7 @@
 """The transformer that both towers share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -12,36 +13,60 @@ from cmlreid_jax.clip.architecture import LAYER_NORM_EPSILON, QUICK_GELU_SLOPE
 # (queries, keys, values), each (batch, tokens, heads, depth), to the queries' shape.
 Attention = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
+# The backward pass computes norms and activations again: that is quicker than storing them.
+_LayerNorm = nn.remat(nn.LayerNorm)
 
-def layer_norm(name: str, dtype: Any) -> nn.LayerNorm:
-    return nn.LayerNorm(epsilon=LAYER_NORM_EPSILON, dtype=dtype, name=name)
+
+def layer_norm(name: str, dtype: Any) -> nn.Module:
+    return _LayerNorm(epsilon=LAYER_NORM_EPSILON, dtype=dtype, name=name)
+
+
+@jax.checkpoint
+def quick_gelu(values: jax.Array) -> jax.Array:
+    return values * nn.sigmoid(QUICK_GELU_SLOPE * values)
 
 
 class Block(nn.Module):
-    """A pre-norm residual block. With `outputs`, it computes only those tokens' results."""
+    """A pre-norm residual block on (batch, tokens, width).
+
+    `outputs` are the bounds of a slice: only those tokens' results are computed.
+    """
 
     heads: int
     dtype: Any
+    attention: Attention = jax.nn.dot_product_attention
+    outputs: tuple[int | None, ...] = (None,)
 
     @nn.compact
-    def __call__(
-        self, tokens: jax.Array, attention: Attention, outputs: slice = slice(None)
-    ) -> jax.Array:
-        width = tokens.shape[-1]
+    def __call__(self, tokens: jax.Array) -> jax.Array:
+        (batch, length, width), kept = tokens.shape, slice(*self.outputs)
+        dense = partial(nn.Dense, dtype=self.dtype)
 
-        def dense(name: str, features: int, inputs: jax.Array) -> jax.Array:
-            # As a matrix: XLA then fuses the bias, and transposes nothing in the backward pass.
-            rows = inputs.reshape(-1, inputs.shape[-1])
-            result = nn.Dense(features, dtype=self.dtype, name=name)(rows)
-            return result.reshape(*inputs.shape[:-1], features)
-
-        stacked = dense("qkv", 3 * width, layer_norm("attention_norm", self.dtype)(tokens))
+        # Tokens are the rows of one matrix. XLA then fuses the biases and transposes nothing.
+        normed = layer_norm("attention_norm", self.dtype)(tokens.reshape(-1, width))
         queries, keys, values = (
-            part.reshape(*part.shape[:2], self.heads, -1) for part in jnp.split(stacked, 3, -1)
+            part.reshape(batch, length, self.heads, width // self.heads)
+            for part in jnp.split(dense(3 * width, name="qkv")(normed), 3, -1)
         )
-        tokens = tokens[:, outputs]
-        mixed = attention(queries[:, outputs], keys, values).reshape(tokens.shape)
-        tokens += dense("attention_out", width, mixed)
+        mixed = self.attention(queries[:, kept], keys, values).reshape(-1, width)
+        tokens = tokens[:, kept]
+        rows = tokens.reshape(-1, width) + dense(width, name="attention_out")(mixed)
 
-        hidden = dense("mlp_in", 4 * width, layer_norm("mlp_norm", self.dtype)(tokens))
-        return tokens + dense("mlp_out", width, hidden * nn.sigmoid(QUICK_GELU_SLOPE * hidden))
+        hidden = dense(4 * width, name="mlp_in")(layer_norm("mlp_norm", self.dtype)(rows))
+        return (rows + dense(width, name="mlp_out")(quick_gelu(hidden))).reshape(tokens.shape)
+
+
+def apply_block(tower: nn.Module, index: int, block: Block, tokens: jax.Array) -> jax.Array:
+    """`block`, which has no parent, as the tower's `block_<index>`.
+
+    Equal blocks share one trace, which cuts the time to the first step by several times.
+    """
+    params = tower.variable(
+        "params", f"block_{index}", lambda: block.init(tower.make_rng("params"), tokens)["params"]
+    )
+    return _apply(block, params.value, tokens)
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply(block: Block, params: Any, tokens: jax.Array) -> Any:
+    return block.apply({"params": params}, tokens)

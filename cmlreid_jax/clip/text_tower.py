@@ -1,7 +1,7 @@
 """CLIP's text transformer, for a batch of short prompts that begin alike."""
 
 import math
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
@@ -10,10 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from cmlreid_jax.clip.architecture import Architecture
-from cmlreid_jax.clip.layers import Block, layer_norm
+from cmlreid_jax.clip.layers import Block, apply_block, layer_norm
 
 # Attention is quadratic in a row's length, so past this a second copy of the prefix is cheaper.
 PROMPTS_PER_ROW = 16
+
+
+@dataclass(frozen=True)
+class _PackedAttention:
+    """Causal, in a row of `shared` tokens and then endings of `own` that cannot see each other."""
+
+    shared: int
+    own: int
+    outputs: tuple[int | None, ...]
+
+    def __call__(self, queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
+        ending = (np.arange(keys.shape[1]) - self.shared) // self.own  # negative in the prefix
+        visible = np.tril((ending[:, None] == ending) | (ending < 0))[slice(*self.outputs)]
+        return jax.nn.dot_product_attention(queries, keys, values, mask=jnp.asarray(visible))
 
 
 class TextTower(nn.Module):
@@ -40,14 +54,11 @@ class TextTower(nn.Module):
         endings = (endings + positions[shared : shared + own]).reshape(-1, packed * own, width)
         tokens = jnp.concatenate([prefix, endings], axis=1).astype(self.dtype)
 
-        owner = np.concatenate([np.full(shared, -1), np.repeat(np.arange(packed), own)])
-        visible = np.tril((owner[:, None] == owner) | (owner == -1))
         for index in range(shape.layers):
             is_last = index == shape.layers - 1
-            outputs = slice(shared + own - 1, None, own) if is_last else slice(None)
-            attention = partial(jax.nn.dot_product_attention, mask=jnp.asarray(visible[outputs]))
-            tokens = Block(shape.heads, self.dtype, name=f"block_{index}")(
-                tokens, attention, outputs
-            )
+            outputs = (shared + own - 1, None, own) if is_last else (None,)
+            attention = _PackedAttention(shared, own, outputs)
+            block = Block(shape.heads, self.dtype, attention, outputs, parent=None)
+            tokens = apply_block(self, index, block, tokens)
         pooled = layer_norm("final_norm", jnp.float32)(tokens.reshape(batch, width))
         return nn.Dense(self.architecture.embedding, use_bias=False, name="projection")(pooled)

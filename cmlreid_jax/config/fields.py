@@ -5,6 +5,7 @@ import difflib
 import math
 import typing
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Literal
 
 from cmlreid_jax.config.settings import Settings
@@ -100,6 +101,7 @@ def check_value(name: str, value: Any) -> Any:
     return kind(value) if isinstance(kind, type) else value
 
 
+@cache
 def _fields(section: Any, prefix: str) -> dict[str, dataclasses.Field[Any]]:
     found = {}
     for field in dataclasses.fields(section):

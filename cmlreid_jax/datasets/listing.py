@@ -101,6 +101,7 @@ def to_dataset(listing: Listing, top: Path, *, name: str, known: bool, state: St
         train=listing.train,
         settings=settings,
         read=lambda row: read_file(absolute / paths[row]),
+        file=lambda row: absolute / paths[row],
         source=str(top),
         faults=tuple(listing.faults),
         remarks=tuple(listing.remarks),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -60,6 +61,7 @@ class Dataset:
     train: np.ndarray
     settings: Mapping[str, tuple[Trial, ...]]
     read: Callable[[int], bytes]  # a row's encoded image; safe to call from many threads
+    file: Callable[[int], Path] | None = None  # where a row's image is, if it is a file of its own
     source: str = ""  # the folder it came from, for messages
     faults: tuple[str, ...] = ()  # what the reader found that would spoil a run
     remarks: tuple[str, ...] = ()  # what it found that would not

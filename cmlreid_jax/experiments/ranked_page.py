@@ -1,20 +1,18 @@
 """Pictures of ranked lists. They hold people's photos, so they get a page of their own."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from cmlreid_jax.datasets.load import load_dataset
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.experiments.ranked_lists import scorable_queries, top_matches
-from cmlreid_jax.pipeline.photos import decode_row
-from cmlreid_jax.reporting.pages import data_uri, write_page
+from cmlreid_jax.reporting.pages import write_page
 from cmlreid_jax.reporting.paper_tables import compared
+from cmlreid_jax.reporting.photos import photo_uri
 from cmlreid_jax.reporting.setups import Setup
 
 PAGE = "ranked-lists.html"
@@ -44,10 +42,8 @@ def write_ranked_lists(setups: Sequence[Setup], folders: Sequence[Path], out: Pa
 
 
 def _photo(dataset: Dataset, row: int, query: int) -> dict[str, Any]:
-    encoded = io.BytesIO()
-    Image.fromarray(decode_row(dataset, int(row), PHOTO_SIZE)).save(encoded, "JPEG", quality=85)
     return {
-        "uri": data_uri(encoded.getvalue(), "image/jpeg"),
+        "uri": photo_uri(dataset, row, PHOTO_SIZE),
         "person": dataset.person_names[row],
         "right": dataset.labels.people[row] == dataset.labels.people[query],
     }

@@ -1,6 +1,7 @@
 """Adaptive Knowledge Fusion and Projection: Eq. 6 to 10, and the stage that trains the encoder."""
 
 from dataclasses import replace
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from cmlreid_jax.clip.image_tower import unit_length
 from cmlreid_jax.methods import state_statistics
 from cmlreid_jax.methods.casp import Casp, linear, zero_classifier
 from cmlreid_jax.methods.fine_tuning import encode, fine_tuning_stage, reid_losses
-from cmlreid_jax.methods.stage import Batch, Group, Memory, Outcome, Params, Stage, Task
+from cmlreid_jax.methods.stage import Batch, Group, Loss, Memory, Outcome, Params, Stage, Task
 
 
 def init(width: int) -> tuple[Params, Memory]:
@@ -48,6 +49,15 @@ def projection_loss(projected: jax.Array, targets: jax.Array) -> jax.Array:
 
 def akfp_stage(casp: Casp, task: Task) -> Stage:
     settings = casp.settings
+    stage = fine_tuning_stage(settings, casp.towers, task)
+    # No decay: under Adam, L2 would erase the head of whichever state is absent.
+    trains = {**stage.trains, "akfp": Group(settings.encoder.head_rate)}
+    return replace(stage, name="AKFP", loss=_loss(casp), trains=trains)
+
+
+@cache  # One function for all tasks, so that equal tasks are traced once.
+def _loss(casp: Casp) -> Loss:
+    settings = casp.settings
     akfp = settings.akfp
 
     def loss(params: Params, memory: Memory, batch: Batch) -> Outcome:
@@ -74,7 +84,4 @@ def akfp_stage(casp: Casp, task: Task) -> Stage:
         memory = {**memory, "prototypes": prototypes, "statistics": statistics}
         return total + terms["state"], (memory, terms)
 
-    stage = fine_tuning_stage(settings, casp.towers, task)
-    # No decay: under Adam, L2 would erase the head of whichever state is absent.
-    trains = {**stage.trains, "akfp": Group(settings.encoder.head_rate)}
-    return replace(stage, name="AKFP", loss=loss, trains=trains)
+    return loss

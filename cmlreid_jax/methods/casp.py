@@ -37,7 +37,7 @@ class ContextEncoder(nn.Module):
         start = nn.initializers.lecun_normal(batch_axis=0)
         kernel = self.param("pieces", start, (*pieces.shape[1:], self.width))
         tokens = jnp.einsum("btd,tdw->btw", pieces, kernel)
-        tokens = Block(1, jnp.float32, name="block")(tokens, jax.nn.dot_product_attention)
+        tokens = Block(1, jnp.float32, name="block")(tokens)
         pooled = jnp.einsum("bt,btw->bw", nn.softmax(tokens @ query), tokens)
         return layer_norm("norm", jnp.float32)(pooled)
 

@@ -1,5 +1,6 @@
 """The encoder stage that every method starts from: L_id + L_triplet on f_v."""
 
+from functools import cache
 from typing import cast
 
 import jax
@@ -12,6 +13,7 @@ from cmlreid_jax.methods.schedules import count_steps, rate_multiplier
 from cmlreid_jax.methods.stage import (
     Batch,
     Group,
+    Loss,
     Memory,
     Metrics,
     Outcome,
@@ -51,15 +53,6 @@ def reid_losses(
 def fine_tuning_stage(settings: Settings, towers: Towers, task: Task) -> Stage:
     """Other methods change its loss, groups and transforms with `dataclasses.replace`."""
 
-    def start_classifier(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
-        classifier = class_mean_classifier(batch.inputs, batch.people, task.people)
-        return {**params, "classifier": classifier}, memory
-
-    def loss(params: Params, memory: Memory, batch: Batch) -> Outcome:
-        features = encode(towers, params["encoder"], batch.inputs).projected
-        terms = reid_losses(settings, params, features, batch.people)
-        return terms["identity"] + terms["triplet"], (memory, terms)
-
     schedule = settings.encoder.schedule
     steps = count_steps(schedule, settings.batch, task)
     return Stage(
@@ -71,9 +64,29 @@ def fine_tuning_stage(settings: Settings, towers: Towers, task: Task) -> Stage:
         },
         steps=steps,
         schedule=rate_multiplier(schedule, steps),
-        loss=loss,
-        before=(Transform(start_classifier, photos=None),),
+        loss=_loss(settings, towers),
+        before=(_start_classifier(task.people),),
     )
+
+
+# These two are cached because the loop traces a function again whenever it is a new object.
+@cache
+def _start_classifier(people: int) -> Transform:
+    def start(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
+        classifier = class_mean_classifier(batch.inputs, batch.people, people)
+        return {**params, "classifier": classifier}, memory
+
+    return Transform(start, photos=None)
+
+
+@cache
+def _loss(settings: Settings, towers: Towers) -> Loss:
+    def loss(params: Params, memory: Memory, batch: Batch) -> Outcome:
+        features = encode(towers, params["encoder"], batch.inputs).projected
+        terms = reid_losses(settings, params, features, batch.people)
+        return terms["identity"] + terms["triplet"], (memory, terms)
+
+    return loss
 
 
 def _encoder_paths(settings: Settings) -> list[str]:

@@ -10,9 +10,9 @@ from jax.sharding import Mesh
 
 from cmlreid_jax.clip.image_tower import ImageTower
 from cmlreid_jax.datasets.table import Dataset
-from cmlreid_jax.pipeline.photos import decode_row
+from cmlreid_jax.pipeline.decoding import dataset_photo, decode_photos
 from cmlreid_jax.pipeline.prefetch import prefetched, progress_bar
-from cmlreid_jax.runtime.hardware import on_accelerator
+from cmlreid_jax.runtime.hardware import compiler_options, on_accelerator
 from cmlreid_jax.runtime.mesh import place_rows, replicated, split_along
 
 
@@ -20,24 +20,27 @@ def embed_photos(
     tower: ImageTower,
     params: Any,
     mesh: Mesh,
-    pixels: Callable[[int], np.ndarray],
+    pixels: Callable[[np.ndarray], np.ndarray],
     count: int,
     size: tuple[int, int],
     label: str | None = None,
     poll: Callable[[], None] = lambda: None,
 ) -> np.ndarray:
-    """f_v, at its own length, of `pixels(0)` to `pixels(count - 1)`, whole on every host.
+    """f_v, at its own length, of photos 0 to `count - 1`, whole on every host.
 
-    Each host decodes only its share. `poll` runs after each batch, and may raise to stop early.
+    `pixels` loads some of them by number. Each host decodes only its share. `poll` runs after each batch, and may raise to stop early.
     """
     batch_size = _batch_size(count, mesh.size)
     forward = _forward(tower, mesh)
 
     def load(photos: np.ndarray) -> np.ndarray:
-        batch = np.zeros((len(photos), *size, 3), np.uint8)
-        for slot, photo in enumerate(photos[photos < count]):
-            batch[slot] = pixels(int(photo))
-        return batch
+        real = photos[photos < count]
+        batch = pixels(real)
+        return (
+            np.pad(batch, [(0, len(photos) - len(real))] + [(0, 0)] * 3)
+            if len(real) < len(photos)
+            else batch
+        )
 
     def make_batch(first: int) -> jax.Array:
         return place_rows(first + np.arange(batch_size), split_along(mesh), load, (*size, 3))
@@ -67,8 +70,8 @@ def embed_test_photos(
     """f_v of the rows `dataset.test`. It reads no training photo."""
     rows = dataset.test
 
-    def pixels(number: int) -> np.ndarray:
-        return decode_row(dataset, int(rows[number]), size)
+    def pixels(numbers: np.ndarray) -> np.ndarray:
+        return decode_photos([dataset_photo(dataset, row) for row in rows[numbers]], size)
 
     label = f"{dataset.name}: scoring"
     return embed_photos(tower, params, mesh, pixels, len(rows), size, label, poll)
@@ -88,4 +91,4 @@ def _forward(tower: ImageTower, mesh: Mesh) -> Callable[[Any, jax.Array], jax.Ar
         with jax.default_matmul_precision("float32"):
             return tower.apply({"params": params}, pixels).projected  # type: ignore[union-attr]
 
-    return jax.jit(embed, out_shardings=replicated(mesh))
+    return jax.jit(embed, out_shardings=replicated(mesh), compiler_options=compiler_options())

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cmlreid_jax.datasets.images import open_image, to_pixels
 from cmlreid_jax.datasets.table import STATES, Dataset
-
-
-def decode_row(dataset: Dataset, row: int, size: tuple[int, int]) -> np.ndarray:
-    return to_pixels(open_image(dataset.read(row), f"{dataset.name}: {dataset.paths[row]}"), size)
+from cmlreid_jax.pipeline.decoding import dataset_photo, decode_photos
 
 
 class TrainingPhotos:
@@ -34,21 +30,20 @@ class TrainingPhotos:
     def __len__(self) -> int:
         return len(self.row)
 
-    def pixels(self, photo: int) -> np.ndarray:
-        if self.cached[photo]:
-            return self.cache[photo]
-        pixels = decode_row(self.sites[self.site[photo]], int(self.row[photo]), self.size)
-        if photo < len(self.cache):
-            # Threads that race here write the same bytes, so no lock is needed.
-            self.cache[photo] = pixels
-            self.cached[photo] = True
-        return pixels
-
     def batch(self, photos: np.ndarray) -> np.ndarray:
-        if self.cached[photos].all():
+        """The pixels of an array of photo numbers."""
+        hit = self.cached[photos]
+        if hit.all():
             return self.cache[photos]
-        pixels = np.stack([self.pixels(photo) for photo in photos.flat])
-        return pixels.reshape(photos.shape + pixels.shape[1:])
+        missing = photos[~hit]
+        sources = [dataset_photo(self.sites[self.site[n]], self.row[n]) for n in missing]
+        pixels = np.empty(photos.shape + self.cache.shape[1:], np.uint8)
+        pixels[hit], pixels[~hit] = self.cache[photos[hit]], decode_photos(sources, self.size)
+        # Threads that race here write the same bytes, so no lock is needed.
+        fits = ~hit & (photos < len(self.cache))
+        self.cache[photos[fits]] = pixels[fits]
+        self.cached[photos[fits]] = True
+        return pixels
 
 
 def _number(owners: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -41,6 +41,11 @@ def build_towers(model: Model) -> Towers:
     return Towers(ImageTower(model.shapes, dtype, fused), TextTower(model.shapes, dtype))
 
 
+def compiler_options(tune_products: bool = False) -> dict[str, Any]:
+    """XLA's own GPU products take minutes to tune. That pays only for small ones, often run."""
+    return {"xla_gpu_enable_triton_gemm": tune_products} if jax.default_backend() == "gpu" else {}
+
+
 def describe_hardware(model: Model) -> dict[str, Any]:
     tower = build_towers(model).image
     return {

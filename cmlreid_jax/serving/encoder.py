@@ -13,10 +13,11 @@ from cmlreid_jax.config.settings import Precision
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.evaluation.similarity import unit_rows
+from cmlreid_jax.pipeline.decoding import decode_photos
 from cmlreid_jax.pipeline.embedding import embed_photos, embed_test_photos
 from cmlreid_jax.runtime.hardware import build_towers
 from cmlreid_jax.runtime.mesh import AXIS, place
-from cmlreid_jax.serving.photos import Photos, checked, pixels_of
+from cmlreid_jax.serving.photos import Photos, checked, source_of
 from cmlreid_jax.serving.weights import Weights, read_weights
 
 
@@ -52,7 +53,7 @@ class Encoder:
             self._tower,
             self._params,
             self._mesh,
-            lambda number: pixels_of(listed[number], number, self.size),
+            lambda numbers: decode_photos([source_of(listed[n], n) for n in numbers], self.size),
             len(listed),
             self.size,
             progress,

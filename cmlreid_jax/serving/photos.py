@@ -1,14 +1,13 @@
-"""Photos as callers hold them (files, bytes, Pillow images, arrays) become pixels. No JAX."""
+"""Photos as callers hold them (files, bytes, Pillow images, arrays) are checked. No JAX."""
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from cmlreid_jax.datasets.images import open_image, read_file, to_pixels
 from cmlreid_jax.errors import InputError
+from cmlreid_jax.pipeline.decoding import Encoded, Source
 
 Photo = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Photos = Photo | Iterable[Photo]
@@ -16,7 +15,7 @@ _KINDS = (str, os.PathLike, bytes, Image.Image, np.ndarray)
 
 
 def checked(photos: Photos) -> list[Photo]:
-    """One photo or many as a list, whose images and arrays `pixels_of` can use from any thread."""
+    """One photo or many as a list, whose images and arrays can be used from any thread."""
     is_batch = isinstance(photos, np.ndarray) and photos.ndim == 4
     is_one = isinstance(photos, _KINDS) or not isinstance(photos, Iterable)
     listed: list[Photo] = [photos] if is_one and not is_batch else list(photos)  # type: ignore
@@ -26,14 +25,12 @@ def checked(photos: Photos) -> list[Photo]:
     return listed
 
 
-def pixels_of(photo: Photo, number: int, size: tuple[int, int]) -> np.ndarray:
+def source_of(photo: Photo, number: int) -> Source:
     if isinstance(photo, np.ndarray):
-        photo = Image.fromarray(photo)
-    elif isinstance(photo, bytes):
-        photo = open_image(photo, f"Photo {number}")
-    elif not isinstance(photo, Image.Image):
-        photo = open_image(read_file(Path(photo)), os.fspath(photo))
-    return to_pixels(photo, size)
+        return Image.fromarray(photo)
+    if isinstance(photo, bytes):
+        return Encoded(f"Photo {number}", photo)
+    return photo if isinstance(photo, Image.Image) else Encoded(os.fspath(photo))
 
 
 def _fault(photo: object) -> str | None:

@@ -7,9 +7,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.files import replacing
+from cmlreid_jax.pipeline.decoding import decode_photo
 from cmlreid_jax.serving.destination import require_writable
 from cmlreid_jax.serving.matches import Match
-from cmlreid_jax.serving.photos import pixels_of
+from cmlreid_jax.serving.photos import source_of
 
 MAX_QUERIES, MAX_MATCHES = 100, 50
 _HEIGHT, _WIDTH, _GAP, _CAPTION = 192, 96, 8, 24
@@ -58,6 +59,6 @@ def write_picture(path: Path, queries: Sequence[Path], results: Sequence[Sequenc
 def _thumbnail(photo: Path | str) -> Image.Image | None:
     """An index outlives its photos, and its answers stay good."""
     try:
-        return Image.fromarray(pixels_of(photo, 0, (_HEIGHT, _WIDTH)))
+        return Image.fromarray(decode_photo(source_of(photo, 0), (_HEIGHT, _WIDTH)))
     except InputError:
         return None

@@ -66,15 +66,13 @@ class Feeder:
             self.cached_features = self._embed(encoder, np.arange(len(self.photos)))
         return self.cached_features
 
-    def transform_batch(self, encoder: Params, at_most: int | None) -> Batch:
+    def transform_batch(self, encoder: Params, at_most: int | None, position: Position) -> Batch:
         total = len(self.photos)
         count = total if at_most is None else min(at_most, total)
         rows = np.arange(count) * total // max(count, 1)
         features = self.features(encoder) if count == total else self._embed(encoder, rows)
-        inputs, labels, zero = place(
-            (features, tuple(self.labels[rows].T), np.float32(0)), self.mesh
-        )
-        return Batch(inputs, *labels, key=zero, progress=zero)
+        key = self._key(position._replace(step=0), stream=1)
+        return Batch(*place((features, *self.labels[rows].T, key, np.float32(0)), self.mesh))
 
     def feeds(
         self, stage: Stage, position: Position, encoder: Params, steps: int
@@ -94,20 +92,27 @@ class Feeder:
             numbers = range(first, first + steps)
             rows = np.stack([sampler.rows(step) for step in numbers])
             clock = [(stage.schedule(step), step / stage.steps) for step in numbers]
+            keys = [self._key(position._replace(step=step)) for step in numbers]
             return Feed(
                 place_rows(rows, sharding, load, shape),
                 place_rows(rows, sharding, self.labels.__getitem__, self.labels.shape[1:]),
                 place(np.array(clock, np.float32), self.mesh),
+                place(np.stack(keys), self.mesh),
             )
 
         return feed
+
+    def _key(self, position: Position, stream: int = 0) -> np.ndarray:
+        """Made on the host, so that runs with different seeds share their compiled steps."""
+        entropy = (self.settings.seed, *position)
+        return np.random.SeedSequence(entropy, spawn_key=(stream,)).generate_state(2)
 
     def _embed(self, encoder: Params, rows: np.ndarray) -> np.ndarray:
         return embed_photos(
             self.tower,
             encoder,
             self.mesh,
-            lambda number: self.photos.pixels(rows[number]),
+            lambda numbers: self.photos.batch(rows[numbers]),
             len(rows),
             self.settings.model.size,
             f"{self.name}: features" if len(rows) else None,

@@ -108,7 +108,7 @@ class Loop:
             self.state = state.moved_to(Position(*following, 0), self.mesh)
 
     def _transformed(self, state: TrainState, transform: Transform, feeder: Feeder) -> TrainState:
-        batch = feeder.transform_batch(state.params["encoder"], transform.photos)
+        batch = feeder.transform_batch(state.params["encoder"], transform.photos, state.where())
         return apply_transform(transform, state, batch, self.settings, self.mesh)
 
     def _take_steps(self, stage: Stage, feeder: Feeder) -> None:

@@ -1,15 +1,18 @@
 """The state between tasks, scored on every site that it has learned or will never learn."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.evaluation.analyses import analyse_site, combine
 from cmlreid_jax.evaluation.protocols import score_dataset
 from cmlreid_jax.pipeline.embedding import embed_test_photos
+from cmlreid_jax.runtime.hardware import compiler_options
 from cmlreid_jax.runtime.mesh import place, replicated
 from cmlreid_jax.training.loop import Loop
 
@@ -21,7 +24,7 @@ def score_sites(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """({site: its scores}, the analyses of `learned`). A site with no test photos is left out."""
     scores, analyses = {}, []
-    probe = loop.method.probe and jax.jit(loop.method.probe, out_shardings=replicated(loop.mesh))
+    probe = loop.method.probe and _jitted(loop.method.probe, loop.mesh)
     for dataset in (site for site in (*learned, *others) if site.settings):
         features = embed_test_photos(
             loop.tower,
@@ -36,6 +39,11 @@ def score_sites(
             readings = _readings(loop, probe, features) if probe else {}
             analyses.append(analyse_site(dataset, features, readings))
     return scores, combine(analyses)
+
+
+@lru_cache(maxsize=1)
+def _jitted(probe: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
+    return jax.jit(probe, out_shardings=replicated(mesh), compiler_options=compiler_options())
 
 
 def _readings(

@@ -1,21 +1,22 @@
 """The one sharded step, which every stage of every method goes through."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 
-from cmlreid_jax.config.settings import Settings
-from cmlreid_jax.methods.stage import Batch, Metrics, Params, Stage, Transform
+from cmlreid_jax.config.settings import Augmentation, Settings
+from cmlreid_jax.methods.stage import Batch, Group, Loss, Memory, Metrics, Params, Stage, Transform
 from cmlreid_jax.pipeline.augment import augment
+from cmlreid_jax.runtime.hardware import compiler_options
 from cmlreid_jax.runtime.mesh import replicated, state_shardings
 from cmlreid_jax.training.state import TrainState
 
-ADAM = optax.scale_by_adam()
+ADAM: Any = optax.scale_by_adam()
 
 
 class Feed(NamedTuple):
@@ -24,6 +25,7 @@ class Feed(NamedTuple):
     inputs: jax.Array  # uint8 pixels or float32 features
     labels: jax.Array  # (steps, photos, 4): Batch's photos, people, outfits and states
     clock: jax.Array  # (steps, 2): the schedule's multiplier, and the stage's progress
+    keys: jax.Array  # (steps, 2): each step's random key, as uint32
 
 
 class Report(NamedTuple):
@@ -31,107 +33,142 @@ class Report(NamedTuple):
     signal: jax.Array  # the highest signal that any device sent
 
 
-Step = Callable[[TrainState, Feed, jax.Array], tuple[TrainState, Report]]
+class _Layout(NamedTuple):
+    mesh: Mesh
+    shard: bool
+
+    def constrain(self, tree: Any) -> Any:
+        return jax.lax.with_sharding_constraint(tree, state_shardings(tree, self.mesh, self.shard))
 
 
-def split_params(params: Params, stage: Stage) -> tuple[dict[str, Params], Params]:
-    """({group's path: its leaves}, the frozen leaves), with every leaf under its full path."""
-    frozen = flatten_dict(params, sep="/")
-    groups = {}
-    for group in stage.trains:
-        paths = [path for path in frozen if f"{path}/".startswith(f"{group}/")]
-        if not paths:
-            raise KeyError(f"Stage {stage.name} trains '{group}', which is not a parameter.")
-        groups[group] = {path: frozen.pop(path) for path in paths}
-    return groups, frozen
+@dataclass(frozen=True)
+class Step:
+    """Takes all of a feed's steps, and consumes the state that it is given."""
+
+    jitted: Any
+    paths: tuple[str, ...]
+
+    def arguments(self, state: TrainState, feed: Feed, signals: jax.Array) -> tuple[Any, ...]:
+        """Frozen parameters go in apart, so that those unused drop out of the compiled step."""
+        trained, frozen = split_params(state.params, self.paths)
+        return state._replace(params=trained), frozen, feed, signals
+
+    def __call__(
+        self, state: TrainState, feed: Feed, signals: jax.Array
+    ) -> tuple[TrainState, Report]:
+        trained, frozen, *rest = self.arguments(state, feed, signals)
+        state, report = self.jitted(trained, frozen, *rest)
+        return state._replace(params=join_params(state.params, frozen)), report
 
 
-def join_params(groups: dict[str, Params], frozen: Params) -> Params:
-    trained = {path: leaf for leaves in groups.values() for path, leaf in leaves.items()}
-    return unflatten_dict(frozen | trained, sep="/")
-
-
-def make_step(stage: Stage, settings: Settings, mesh: Mesh) -> Any:
-    """A jitted `Step` that takes all of a feed's steps, and consumes the state that it is given."""
-
-    def dispatch(state: TrainState, feed: Feed, signals: jax.Array) -> tuple[TrainState, Report]:
-        groups, frozen = split_params(state.params, stage)
-
-        def objective(groups: dict[str, Params], memory: Any, batch: Batch) -> Any:
-            # Sharded parameters are gathered whole, so that compute stays data-parallel.
-            gathered = jax.lax.with_sharding_constraint(
-                (join_params(groups, frozen), memory), replicated(mesh)
-            )
-            return stage.loss(*gathered, batch)
-
-        def step(carry: Any, one: Feed) -> tuple[Any, Metrics]:
-            groups, memory, moments, position = carry
-            augment_key, loss_key = jax.random.split(_key(settings.seed, position))
-            inputs = one.inputs
-            if stage.reads == "images":
-                inputs = augment(augment_key, inputs, settings.augmentation)
-            photos, people, outfits, states = one.labels.T
-            batch = Batch(inputs, photos, people, outfits, states, loss_key, one.clock[1])
-            (loss, (memory, metrics)), gradients = jax.value_and_grad(objective, has_aux=True)(
-                groups, memory, batch
-            )
-            metrics = {**metrics, "loss": loss, "gradient_norm": optax.tree.norm(gradients)}
-            groups, moments = _adam(stage, groups, gradients, moments, one.clock[0])
-            return (groups, memory, moments, position.at[2].add(1)), metrics
-
-        carry = (groups, state.memory, state.optimiser, state.position)
-        (groups, memory, moments, position), metrics = jax.lax.scan(step, carry, feed)
-        state = TrainState(join_params(groups, frozen), memory, moments, position)
-        report = jax.lax.with_sharding_constraint(Report(metrics, signals.max()), replicated(mesh))
-        return _laid_out(state, settings, mesh), report
-
-    return jax.jit(dispatch, donate_argnums=0)
+def make_step(stage: Stage, settings: Settings, mesh: Mesh) -> Step:
+    augmentation = settings.augmentation if stage.reads == "images" else None
+    layout = _Layout(mesh, settings.shard_parameters)
+    jitted = _jit_step(stage.loss, tuple(stage.trains.items()), augmentation, layout)
+    return Step(jitted, tuple(stage.trains))
 
 
 def start_optimiser(state: TrainState, stage: Stage, settings: Settings, mesh: Mesh) -> TrainState:
-    def moments(groups: dict[str, Params]) -> dict[str, Any]:
-        return _laid_out(ADAM.init(groups)._asdict(), settings, mesh)  # type: ignore[union-attr]
-
-    return state._replace(optimiser=jax.jit(moments)(split_params(state.params, stage)[0]))
+    trained, _ = split_params(state.params, stage.trains)
+    return state._replace(optimiser=_new_moments(_Layout(mesh, settings.shard_parameters), trained))
 
 
 def apply_transform(
     transform: Transform, state: TrainState, batch: Batch, settings: Settings, mesh: Mesh
 ) -> TrainState:
     """Leaves `state` usable, so that an interruption can still save it."""
-
-    def apply(params: Params, memory: Any, batch: Batch, position: jax.Array) -> Any:
-        batch = batch._replace(key=jax.random.fold_in(_key(settings.seed, position), 2))
-        return _laid_out(transform.apply(params, memory, batch), settings, mesh)
-
-    params, memory = jax.jit(apply)(state.params, state.memory, batch, state.position)
+    layout = _Layout(mesh, settings.shard_parameters)
+    params, memory = _transformed(transform, layout, state.params, state.memory, batch)
     return state._replace(params=params, memory=memory)
 
 
-def _key(seed: int, position: jax.Array) -> jax.Array:
-    key = jax.random.key(seed)
-    for coordinate in jnp.unstack(position):
-        key = jax.random.fold_in(key, coordinate)
-    return key
+def split_params(params: Params, paths: Iterable[str]) -> tuple[Params, Params]:
+    """({path: the subtree there}, the rest)."""
+
+    def cut(tree: Params, path: str) -> tuple[Any, Params]:
+        name, _, deeper = path.partition("/")
+        rest = dict(tree)
+        part = rest.pop(name)
+        if deeper:
+            part, rest[name] = cut(part, deeper)
+        return part, rest
+
+    parts = {}
+    for path in paths:
+        parts[path], params = cut(params, path)
+    return parts, params
+
+
+def join_params(parts: Params, rest: Params) -> Params:
+    for path, part in parts.items():
+        name, _, deeper = path.partition("/")
+        rest = {**rest, name: join_params({deeper: part}, rest[name]) if deeper else part}
+    return rest
+
+
+@lru_cache(maxsize=4)  # A later task with the same loss and shapes is not traced again.
+def _jit_step(
+    loss: Loss,
+    groups: tuple[tuple[str, Group], ...],
+    augmentation: Augmentation | None,
+    layout: _Layout,
+) -> Any:
+    whole = replicated(layout.mesh)
+
+    def dispatch(
+        state: TrainState, frozen: Params, feed: Feed, signals: jax.Array
+    ) -> tuple[TrainState, Report]:
+        def objective(trained: Params, memory: Memory, batch: Batch) -> Any:
+            # Sharded parameters are gathered whole, so that compute stays data-parallel.
+            gathered = jax.lax.with_sharding_constraint(
+                (join_params(trained, frozen), memory), whole
+            )
+            return loss(*gathered, batch)
+
+        def step(state: TrainState, one: Feed) -> tuple[TrainState, Metrics]:
+            augment_key, key = jax.random.split(jax.random.wrap_key_data(one.keys))
+            inputs = augment(augment_key, one.inputs, augmentation) if augmentation else one.inputs
+            photos, people, outfits, states = one.labels.T
+            batch = Batch(inputs, photos, people, outfits, states, key, one.clock[1])
+            (value, (memory, metrics)), gradients = jax.value_and_grad(objective, has_aux=True)(
+                state.params, state.memory, batch
+            )
+            metrics = {**metrics, "loss": value, "gradient_norm": optax.tree.norm(gradients)}
+            trained, moments = _adam(dict(groups), state, gradients, multiplier=one.clock[0])
+            return TrainState(trained, memory, moments, state.position.at[2].add(1)), metrics
+
+        state, metrics = jax.lax.scan(step, state, feed)
+        report = jax.lax.with_sharding_constraint(Report(metrics, signals.max()), whole)
+        return layout.constrain(state), report
+
+    options = compiler_options(tune_products=augmentation is None)
+    return jax.jit(dispatch, donate_argnums=0, compiler_options=options)
 
 
 def _adam(
-    stage: Stage, groups: Any, gradients: Any, moments: dict[str, Any], multiplier: jax.Array
-) -> tuple[Any, dict[str, Any]]:
+    groups: Mapping[str, Group], state: TrainState, gradients: Params, multiplier: jax.Array
+) -> tuple[Params, dict[str, Any]]:
     """Adam with L2 added to the gradient, as in PyTorch; not AdamW."""
     decayed = {
-        name: optax.tree.add_scale(gradients[name], group.decay, groups[name])
-        for name, group in stage.trains.items()
+        path: optax.tree.add_scale(gradients[path], group.decay, state.params[path])
+        for path, group in groups.items()
     }
-    updates: Any
-    updates, adam = ADAM.update(decayed, optax.ScaleByAdamState(**moments))
+    updates, adam = ADAM.update(decayed, optax.ScaleByAdamState(**state.optimiser))
     stepped = {
-        name: optax.tree.add_scale(groups[name], -group.rate * multiplier, updates[name])
-        for name, group in stage.trains.items()
+        path: optax.tree.add_scale(state.params[path], -group.rate * multiplier, updates[path])
+        for path, group in groups.items()
     }
-    return stepped, adam._asdict()  # type: ignore[union-attr]
+    return stepped, adam._asdict()
 
 
-def _laid_out(tree: Any, settings: Settings, mesh: Mesh) -> Any:
-    shardings = state_shardings(tree, mesh, settings.shard_parameters)
-    return jax.lax.with_sharding_constraint(tree, shardings)
+@partial(jax.jit, static_argnums=0)
+def _new_moments(layout: _Layout, trained: Params) -> dict[str, Any]:
+    return layout.constrain(ADAM.init(trained)._asdict())
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _transformed(
+    transform: Transform, layout: _Layout, params: Params, memory: Memory, batch: Batch
+) -> tuple[Params, Memory]:
+    batch = batch._replace(key=jax.random.wrap_key_data(batch.key))
+    return layout.constrain(transform.apply(params, memory, batch))

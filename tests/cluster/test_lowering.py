@@ -42,7 +42,7 @@ def abstract_step(settings, name, mesh):
             jnp.zeros(MARKET.images, int),
         )
         for transform in stage.before:
-            batch = Batch(features, labels, labels, labels, labels, key, 0.0)
+            batch = Batch(features, labels, labels, labels, labels, jax.random.key_data(key), 0.0)
             state = apply_transform(transform, state, batch, settings, mesh)
         return start_optimiser(state, stage, settings, mesh)
 
@@ -58,6 +58,7 @@ def abstract_step(settings, name, mesh):
         array(rows + row, dtype, by_photo),
         array((*rows, 4), np.int32, by_photo),
         array((1, 2), np.float32, replicated(mesh)),
+        array((1, 2), np.uint32, replicated(mesh)),
     )
     signals = array((mesh.size,), np.int32, split_along(mesh))
     return make_step(stage, settings, mesh), (state, feed, signals)
@@ -67,7 +68,9 @@ def abstract_step(settings, name, mesh):
 def test_the_full_size_step_lowers_for_tpu_and_cuda(stage, width):
     settings = load_settings("paper:model.precision=bfloat16,shard_parameters=true")
     step, arguments = abstract_step(settings, stage, make_mesh())
-    exported = jax.export.export(step, platforms=("tpu", "cuda"))(*arguments)
+    exported = jax.export.export(step.jitted, platforms=("tpu", "cuda"))(
+        *step.arguments(*arguments)
+    )
     assert (exported.platforms, exported.nr_devices) == (("tpu", "cuda"), 4)
     module = exported.mlir_module()
     assert re.search(rf"dot_general.*tensor<{width}x{4 * width}xbf16>", module)

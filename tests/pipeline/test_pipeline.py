@@ -52,7 +52,7 @@ def test_a_bad_photo_in_a_prefetch_thread_keeps_its_message():
 
 def test_the_cache_decodes_once_and_stays_within_its_bound(drawn_sites):
     site, reads = load_dataset(drawn_sites[0][0]), Counter()
-    counted = replace(site, read=lambda row: (reads.update([row]), site.read(row))[1])
+    counted = replace(site, file=None, read=lambda row: (reads.update([row]), site.read(row))[1])
     photos = TrainingPhotos([counted], (32, 16), cache_bytes=10 * 32 * 16 * 3 + 5)
     everything = np.arange(len(photos))
     np.testing.assert_array_equal(photos.batch(everything), photos.batch(everything))

@@ -29,7 +29,15 @@ def test_the_update_is_adam_with_l2_in_the_gradient():
     state = place(TrainState({"a": start, "ab": start}, {}, {}, np.zeros(3, np.int32)), mesh)
     multipliers = [1, 0.5, 2]
     clock = np.array([[m, 0] for m in multipliers], np.float32)
-    feed = place(Feed(np.zeros((3, 8, 1), np.float32), np.zeros((3, 8, 4), np.int32), clock), mesh)
+    feed = place(
+        Feed(
+            np.zeros((3, 8, 1), np.float32),
+            np.zeros((3, 8, 4), np.int32),
+            clock,
+            np.zeros((3, 2), np.uint32),
+        ),
+        mesh,
+    )
     state = start_optimiser(state, stage, settings, mesh)
     state, report = make_step(stage, settings, mesh)(state, feed, no_signal(mesh))
 
@@ -55,7 +63,8 @@ def test_the_update_is_adam_with_l2_in_the_gradient():
     ],
 )
 def test_each_stage_changes_its_own_parameters_and_compiles_once(drawn_sites, arguments, encoder):
-    settings, mesh = load_settings(FEW_STEPS + arguments), make_mesh()
+    # A seed of its own keeps other tests' shapes out of this step's cache.
+    settings, mesh = load_settings(f"{FEW_STEPS}{arguments},seed=41"), make_mesh()
     towers, sites = build_towers(settings.model), [load_dataset(drawn_sites[0][0])]
     method = build_method(settings, towers)
     state = initial_state(settings, method, mesh)
@@ -63,7 +72,7 @@ def test_each_stage_changes_its_own_parameters_and_compiles_once(drawn_sites, ar
     own = {"CASP": [("casp/", "context_state/")], "AKFP": [encoder, "classifier/", "akfp/"]}
     for stage in method.stages(describe_task(0, sites)):
         for transform in stage.before:
-            batch = feeder.transform_batch(state.params["encoder"], transform.photos)
+            batch = feeder.transform_batch(state.params["encoder"], transform.photos, state.where())
             state = apply_transform(transform, state, batch, settings, mesh)
         before = jax.tree.map(np.copy, flat(state.params))
         state, step = (
@@ -77,4 +86,4 @@ def test_each_stage_changes_its_own_parameters_and_compiles_once(drawn_sites, ar
         changed = {path for path in after if (after[path] != before[path]).any()}
         assert changed == {path for path in after if any(map(path.startswith, own[stage.name]))}
         assert {leaf.dtype for leaf in after.values()} == {np.dtype("float32")}
-        assert step._cache_size() == 1
+        assert step.jitted._cache_size() == 1
