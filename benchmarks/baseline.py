@@ -34,7 +34,7 @@ from benchmarks.workload import DISTINCT_BATCHES, MARKET, Part, Timed, Workload,
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.pipeline.sampling import Sampler
 
-MOST_WORKERS = 8
+MOST_WORKERS = 12  # as many as this project decodes with; CLIP-ReID's config has 8
 PADDING = 10
 LOADER_WARM_UP_STEPS, SUSTAINED_STEPS = 40, 300  # The warm-up uses up the loader's head start.
 

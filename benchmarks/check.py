@@ -16,7 +16,7 @@ from benchmarks.workload import Part, Workload
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.methods.casp import Casp
 from cmlreid_jax.methods.fine_tuning import encode
-from cmlreid_jax.runtime.hardware import build_towers, configure_jax
+from cmlreid_jax.runtime.hardware import build_towers, compiler_options, configure_jax
 
 # bf16 keeps 8 bits, and its errors add up over 12 blocks. A wrong mask or gradient is off by about
 # 1. Gradients get the most room, as rounding can change which triplet is the hardest.
@@ -66,7 +66,8 @@ def _readings(settings: Settings, number: int) -> dict[str, Any]:
         return Casp(settings, towers).text_embeddings(params, memory, inputs[0])
 
     params, memory = stepper.state.params, stepper.state.memory
-    values = np.asarray(jax.jit(features)(params, memory, next(stepper.feeds).inputs))
+    read = jax.jit(features, compiler_options=compiler_options())
+    values = np.asarray(read(params, memory, next(stepper.feeds).inputs))
     loss = stepper.dispatch().metrics["loss"]
     gradient = jax.tree.leaves(stepper.state.optimiser["mu"])
     return jax.device_get({"features": values, "loss": loss, "gradient": gradient})

@@ -20,14 +20,18 @@ from PIL import Image
 
 from benchmarks.made_up import draw
 from benchmarks.scoring import LAUNCHER
+from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.datasets.catalogue import KNOWN_SETS
 from cmlreid_jax.datasets.listing import SPLITS
+from cmlreid_jax.datasets.load import load_dataset
+from cmlreid_jax.pipeline.photos import TrainingPhotos
 
 DISTINCT_PHOTOS = 256
 TARGETS = {
     ("list", "seconds"): 5,
     ("check", "seconds"): 60,
     ("check, ten times the training photos", "peak_megabytes"): 500,
+    ("full cache, ten times the training photos", "peak_megabytes"): 4500,
 }
 
 
@@ -70,10 +74,31 @@ def measure(top: Path, *options: str) -> dict[str, Any]:
     }
 
 
+def fill_cache(top: Path) -> None:
+    """What `train` holds for a task: its table, and batches drawn until the cache is full."""
+    settings = Settings()
+    cache_bytes = int(settings.data.cache_gigabytes * 1e9)
+    photos = TrainingPhotos([load_dataset(top)], settings.model.size, cache_bytes)
+    rows = np.arange(min(len(photos), len(photos.cache) + 1000))
+    for batch in np.array_split(rows, len(rows) // 32):
+        photos.batch(batch)
+
+
+def measure_cache(top: Path) -> dict[str, Any]:
+    command = [sys.executable, "-m", "benchmarks.data", "--fill-cache", str(top)]
+    printed = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command], text=True)
+    return {"peak_megabytes": round(float(printed.split()[-1]) * 1024 / 1e6)}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the size, for a try")
-    scale = parser.parse_args().scale
+    parser.add_argument("--fill-cache", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.fill_cache:
+        fill_cache(arguments.fill_cache)
+        return 0
+    scale = arguments.scale
     with tempfile.TemporaryDirectory() as scratch:
         originals = write_originals(Path(scratch))
         plain, larger = Path(scratch, "plain"), Path(scratch, "larger")
@@ -85,6 +110,7 @@ def main() -> int:
             "list": measure(plain, "--open", "none"),
             "check": measure(plain),
             "check, ten times the training photos": measure(larger),
+            "full cache, ten times the training photos": measure_cache(larger),
         }
     results["missed"] = [
         f"{case}: {figure} over {limit}"

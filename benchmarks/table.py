@@ -93,7 +93,7 @@ def operations(part: str, side: str, work: Workload) -> float:
 
     def forward(tower: Tower, tokens: int) -> float:
         block = 24 * tower.width**2 + 4 * tower.width * tokens
-        skipped = (tokens - 1) * (block - 6 * tower.width**2) if ours else 0  # in the last block
+        skipped = (tokens - 1) * (block - 4 * tower.width**2) if ours else 0  # in the last block
         return tower.layers * tokens * block - skipped
 
     patches = settings.model.height * settings.model.width // shapes.patch**2

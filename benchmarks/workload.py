@@ -90,12 +90,13 @@ class Timed(NamedTuple):
     def part(self, work: Workload, **facts: Any) -> Part:
         """Seconds for each unit: the median of some rounds, which wait only at their ends."""
         for _ in range(3 if work.gpu else 1):  # CUDA graphs are recorded on the second call.
-            self.run(1)
+            if self.run(1) > 1 and self.units > 1000:  # A pass over many files is many calls.
+                break
         yield {}
         calls, shortest = 1, SHORTEST_ROUND / (10 if work.tiny else 1)
         while (seconds := self.run(calls)) < shortest:
             calls = math.ceil(calls * 1.5 * shortest / seconds)
-        rounds = [seconds, *(self.run(calls) for _ in range(4 if work.gpu else 2))]
+        rounds = [seconds, *(self.run(calls) for _ in range(4 if work.gpu and seconds < 1 else 2))]
         each = [seconds / calls / self.units for seconds in rounds]
         yield {"seconds": statistics.median(each), "rounds": each, **facts}
 

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and JSON documents that carry a format version."""
+"""Files that appear whole or not at all, versioned JSON documents, and safe CSV cells."""
 
 import json
 import os
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cmlreid_jax.errors import InputError
+
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @contextmanager
@@ -48,3 +50,8 @@ def read_document(path: Path, version: int) -> dict[str, Any]:
             "Upgrade cmlreid-jax."
         )
     return document
+
+
+def spreadsheet_text(cell: str) -> str:
+    """The apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.startswith(FORMULA_STARTS) else cell

@@ -2,22 +2,16 @@
 
 import argparse
 import json
-from pathlib import Path
 
+from cmlreid_jax.cli.folder_arguments import add_folders
 from cmlreid_jax.cli.run_arguments import add_run_arguments
 from cmlreid_jax.cli.score_table import format_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument(
-        "--data",
-        type=Path,
-        nargs="+",
-        action="extend",
-        required=True,
-        metavar="DIR",
-        help="data sets to score; only their test photos are read",
+    add_folders(
+        parser, "--data", "data sets to score; only their test photos are read", required=True
     )
     parser.add_argument("--rerank", action="store_true", help="apply k-reciprocal re-ranking")
     parser.add_argument(

@@ -4,19 +4,18 @@ import argparse
 import sys
 from pathlib import Path
 
+from cmlreid_jax.cli.folder_arguments import add_folders
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "runs", type=Path, nargs="+", metavar="RUN", help="a run, or a folder of runs"
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
-    parser.add_argument(
+    add_folders(
+        parser,
         "--ranked-lists",
-        type=Path,
-        nargs="+",
-        action="extend",
-        metavar="DATA_DIR",
-        help="also picture ranked lists on these sites; that page holds people's photos",
+        "also picture ranked lists on these sites; that page holds people's photos",
     )
 
 

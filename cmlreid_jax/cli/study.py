@@ -5,6 +5,8 @@ import json
 import sys
 from pathlib import Path
 
+from cmlreid_jax.cli.folder_arguments import add_folders
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     steps = parser.add_subparsers(required=True, metavar="STEP")
@@ -18,15 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RUN",
         help="work directories, or 'clip' for the untrained encoder",
     )
-    make.add_argument(
-        "--data",
-        type=Path,
-        nargs="+",
-        action="extend",
-        required=True,
-        metavar="DIR",
-        help="the sites to draw queries from",
-    )
+    add_folders(make, "--data", "the sites to draw queries from", required=True)
     make.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="a new folder")
     make.add_argument(
         "--queries",
@@ -74,14 +68,14 @@ def _make(arguments: argparse.Namespace) -> None:
 def _tally(arguments: argparse.Namespace) -> None:
     from cmlreid_jax.experiments.study_tally import tally
     from cmlreid_jax.reporting.formats import to_latex, to_markdown
-    from cmlreid_jax.reporting.run_summary import _aligned
+    from cmlreid_jax.reporting.run_summary import aligned
     from cmlreid_jax.reporting.study_table import study_table
 
     result = tally(arguments.folder, arguments.answers)
     for entry in result["left_out"]:
         print(f"Left out {entry['file']}: {entry['reason']}.", file=sys.stderr)
     writers = {
-        "text": lambda table: _aligned(table, groups=True),
+        "text": lambda table: aligned(table, groups=True),
         "markdown": to_markdown,
         "latex": to_latex,
     }

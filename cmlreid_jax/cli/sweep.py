@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from cmlreid_jax.cli.folder_arguments import add_folders
 from cmlreid_jax.cli.train import add_config_argument
 from cmlreid_jax.errors import InputError
 
@@ -25,9 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data": "sites to learn; Table 2 permutes four: SC, CC, SC, CC. By default the config's",
         "--unseen": "sites to score after each task and never learn",
     }.items():
-        parser.add_argument(
-            flag, type=Path, nargs="+", action="extend", default=[], metavar="DIR", help=meaning
-        )
+        add_folders(parser, flag, meaning)
     parser.add_argument("--job", type=int, metavar="N", help="run only this job, counting from 0")
     parser.add_argument("--dry-run", action="store_true", help="list the jobs, and run none")
     parser.add_argument("--count", action="store_true", help="print the number of jobs")

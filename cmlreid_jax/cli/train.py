@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cmlreid_jax.cli.folder_arguments import add_folders
 from cmlreid_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--unseen": "sites to score after each task and never learn",
         "--rescore": "with --from: the old sites whose test photos you still have",
     }.items():
-        parser.add_argument(
-            flag, type=Path, nargs="+", action="extend", default=[], metavar="DIR", help=meaning
-        )
+        add_folders(parser, flag, meaning)
     parser.add_argument(
         "--from",
         dest="parent",

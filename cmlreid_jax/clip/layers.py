@@ -26,6 +26,28 @@ def quick_gelu(values: jax.Array) -> jax.Array:
     return values * nn.sigmoid(QUICK_GELU_SLOPE * values)
 
 
+class _Qkv(nn.Module):
+    """Keys and values of all the tokens, after the queries of the `kept` ones."""
+
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, tokens: jax.Array, kept: slice) -> list[jax.Array]:
+        width = tokens.shape[-1]
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (width, 3 * width))
+        bias = self.param("bias", nn.initializers.zeros, (3 * width,))
+
+        def project(tokens: jax.Array, first: int, count: int) -> list[jax.Array]:
+            columns = slice(first * width, (first + count) * width)
+            rows = tokens.reshape(-1, width) @ kernel[:, columns].astype(self.dtype)
+            rows += bias[columns].astype(self.dtype)
+            return [part.reshape(tokens.shape) for part in jnp.split(rows, count, -1)]
+
+        if kept == slice(None):
+            return project(tokens, 0, 3)
+        return project(tokens[:, kept], 0, 1) + project(tokens, 1, 2)
+
+
 class Block(nn.Module):
     """A pre-norm residual block on (batch, tokens, width).
 
@@ -39,17 +61,16 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        (batch, length, width), kept = tokens.shape, slice(*self.outputs)
+        width, kept = tokens.shape[-1], slice(*self.outputs)
         dense = partial(nn.Dense, dtype=self.dtype)
 
         # Tokens are the rows of one matrix. XLA then fuses the biases and transposes nothing.
         normed = layer_norm("attention_norm", self.dtype)(tokens.reshape(-1, width))
-        queries, keys, values = (
-            part.reshape(batch, length, self.heads, width // self.heads)
-            for part in jnp.split(dense(3 * width, name="qkv")(normed), 3, -1)
+        stacked = _Qkv(self.dtype, name="qkv")(normed.reshape(tokens.shape), kept)
+        mixed = self.attention(
+            *(part.reshape(*part.shape[:2], self.heads, width // self.heads) for part in stacked)
         )
-        mixed = self.attention(queries[:, kept], keys, values).reshape(-1, width)
-        tokens = tokens[:, kept]
+        tokens, mixed = tokens[:, kept], mixed.reshape(-1, width)
         rows = tokens.reshape(-1, width) + dense(width, name="attention_out")(mixed)
 
         hidden = dense(4 * width, name="mlp_in")(layer_norm("mlp_norm", self.dtype)(rows))

@@ -26,7 +26,7 @@ def flatten(settings: Settings) -> dict[str, Any]:
 
 
 def flatten_values(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         is_section = isinstance(value, Mapping)
         flat |= flatten_values(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
@@ -103,7 +103,7 @@ def check_value(name: str, value: Any) -> Any:
 
 @cache
 def _fields(section: Any, prefix: str) -> dict[str, dataclasses.Field[Any]]:
-    found = {}
+    found: dict[str, dataclasses.Field[Any]] = {}
     for field in dataclasses.fields(section):
         name = prefix + field.name
         is_section = dataclasses.is_dataclass(field.type)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cmlreid_jax.errors import InputError
 
@@ -92,7 +92,11 @@ def open_image(encoded: bytes, name: str, *, thumbnail: bool = False) -> Image.I
 
 def to_pixels(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     """Upright RGB uint8 of `size` (height, width), by Pillow's bicubic filter."""
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I;16"):  # `convert` would clip at 255, not scale
-        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-    return np.asarray(upright.convert("RGB").resize(size[::-1], Image.Resampling.BICUBIC))
+    # Each step copies the picture, so those that would change nothing are left out.
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # `convert` would clip at 255, not scale
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC))

@@ -1,7 +1,7 @@
 """Finds a data set in a folder, by its inner layout, and loads it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,10 +41,25 @@ def load_dataset(folder: Path, *, max_train_people: int = 0, all_splits: bool = 
         state: State = "CC" if own.changes_clothes(listing.photos) else "SC"
         name = top.name if folder.is_file() else Folder(folder).name
         dataset = to_dataset(listing, top.path, name=name, known=False, state=state)
-    if not all_splits:
-        settings = {key: trials for key, trials in dataset.settings.items() if key != TEN_SPLITS}
-        dataset = replace(dataset, settings=settings)
-    return _capped(dataset, max_train_people)
+    return _capped(dataset if all_splits else first_split_only(dataset), max_train_people)
+
+
+def load_datasets(folders: Sequence[Path], *, all_splits: bool = False) -> list[Dataset]:
+    """Data sets that can be told apart by name."""
+    datasets: dict[str, Dataset] = {}
+    for folder in folders:
+        dataset = load_dataset(folder, all_splits=all_splits)
+        if datasets.setdefault(dataset.name, dataset) is not dataset:
+            raise InputError(
+                f"{folder} would be a second site named '{dataset.name}'. "
+                "Leave it out, or rename it."
+            )
+    return list(datasets.values())
+
+
+def first_split_only(dataset: Dataset) -> Dataset:
+    settings = {key: trials for key, trials in dataset.settings.items() if key != TEN_SPLITS}
+    return replace(dataset, settings=settings)
 
 
 def find_dataset(root: Path, name: str) -> Path:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cmlreid_jax.datasets.listing import SPLITS, Photo, some_of
 from cmlreid_jax.errors import InputError
-from cmlreid_jax.files import write_text
+from cmlreid_jax.files import FORMULA_STARTS, spreadsheet_text, write_text
 
 MANIFEST = "manifest.csv"
 MAX_MANIFEST_BYTES = 500_000_000
@@ -22,7 +22,6 @@ MAX_MANIFEST_BYTES = 500_000_000
 _COLUMNS = Photo._fields
 _LINES_BEFORE_HEADER = 50
 _UNKNOWN = {"n/a", "#n/a", "na", "nan", "none", "null", "unknown", "-", "?"}
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def read_manifest(file: Path) -> tuple[list[Photo], list[str]]:
@@ -64,9 +63,7 @@ def write_manifest(file: Path, photos: Sequence[Photo]) -> None:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(used)
     for photo in photos:
-        cells = (getattr(photo, name) for name in used)
-        # The apostrophe keeps a spreadsheet from running a name as a formula.
-        writer.writerow(f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell for cell in cells)
+        writer.writerow(spreadsheet_text(getattr(photo, name)) for name in used)
     write_text(file, "\ufeff" + text.getvalue())  # without the mark, Excel garbles accents
 
 
@@ -100,7 +97,7 @@ def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _cell_text(cell: str) -> str:
     cell = cell.strip()
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def _find_header(file: Path, lines: Sequence[str]) -> tuple[int, str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmlreid_jax.config.fields import differences
 from cmlreid_jax.config.settings import Settings
-from cmlreid_jax.datasets.load import find_dataset, load_dataset
+from cmlreid_jax.datasets.load import find_dataset, first_split_only, load_dataset
 from cmlreid_jax.datasets.summary import describe
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
@@ -76,7 +76,10 @@ def make_plan(request: Request) -> Plan:
         if known and known["task"] and known["task"] <= finished and not folder.exists():
             sites[known["name"]] = known
             return
-        dataset = load_dataset(folder, max_train_people=settings.data.max_train_people)
+        cap = settings.data.max_train_people
+        dataset = load_dataset(folder, max_train_people=cap, all_splits=True)
+        if task or dataset.name in old:
+            dataset = first_split_only(dataset)
         if dataset.name in datasets or (dataset.name in old and task):
             raise InputError(
                 f"{folder} would be a second site named '{dataset.name}'. Rename its folder"

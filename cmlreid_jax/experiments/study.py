@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmlreid_jax.datasets.checks import require_usable
-from cmlreid_jax.datasets.load import load_dataset
+from cmlreid_jax.datasets.load import load_datasets
 from cmlreid_jax.datasets.table import STATES, Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.experiments.ranked_lists import scorable_queries, top_matches
@@ -40,7 +40,7 @@ def make_study(
     if queries < 1 or seed < 0:
         raise InputError("--queries must be at least 1, and --seed at least 0.")
     _require_vacant(out)
-    entrants, sites = _entrants(runs), _load_sites(folders)
+    entrants, sites = _entrants(runs), load_datasets(folders)
     drawn = sample_queries(sites, queries, seed)
     if (count := len(runs) * sum(map(len, drawn.values()))) > MOST_LISTS:
         raise InputError(
@@ -126,14 +126,3 @@ def _entrants(runs: Sequence[str]) -> list[Entrant]:
             raise InputError(f"{run} has no finished task yet. Let `cmlreid train` finish one.")
         entrants[identity] = Entrant(run, method, finished[-1])
     return list(entrants.values())
-
-
-def _load_sites(folders: Sequence[Path]) -> list[Dataset]:
-    sites: dict[str, Dataset] = {}
-    for folder in folders:
-        site = load_dataset(folder)
-        if sites.setdefault(site.name, site) is not site:
-            raise InputError(
-                f"{folder} would be a second site named '{site.name}'. Leave it out, or rename it."
-            )
-    return list(sites.values())

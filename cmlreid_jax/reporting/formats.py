@@ -6,6 +6,7 @@ import io
 import re
 from dataclasses import replace
 
+from cmlreid_jax.files import spreadsheet_text
 from cmlreid_jax.reporting.tables import GAP, Cell, Column, Row, Stat, Table
 
 _LATEX = str.maketrans(
@@ -110,10 +111,7 @@ def to_csv(table: Table) -> str:
 
 
 def _inert(value: str | float | None) -> str | float | None:
-    """The apostrophe keeps a spreadsheet from running a name as a formula."""
-    if not isinstance(value, str):
-        return value
-    return re.sub(r"^(?=[=+\-@])", "'", _one_line(value))
+    return spreadsheet_text(_one_line(value)) if isinstance(value, str) else value
 
 
 def _one_line(text: str) -> str:

@@ -11,13 +11,13 @@ def summarise_run(results: dict[str, Any]) -> str:
     parts = ["\n".join(f"WARNING: {alarm}" for alarm in run.alarms())]
     if len(run.tasks) < results["planned_tasks"]:
         parts.append(f"Unfinished: {len(run.tasks)} of {results['planned_tasks']} tasks are done.")
-    parts += [_aligned(run.matrix(), groups=False), _aligned(run.final(), groups=True)]
+    parts += [aligned(run.matrix(), groups=False), aligned(run.final(), groups=True)]
     if forgetting := run.forgetting():
         parts.append("Forgetting: {:z.1f} mAP and {:z.1f} Rank-1, over {}.".format(*forgetting))
     return "\n\n".join(filter(None, parts))
 
 
-def _aligned(table: Table, groups: bool) -> str:
+def aligned(table: Table, groups: bool) -> str:
     grid = [[table.corner, *(c.title if groups else c.name for c in table.columns)]]
     grid += [[row.label, *map(table.text, row.cells)] for row in table.rows]
     pads = [str.ljust, *(str.ljust if c.is_text else str.rjust for c in table.columns)]

@@ -42,8 +42,14 @@ def build_towers(model: Model) -> Towers:
 
 
 def compiler_options(tune_products: bool = False) -> dict[str, Any]:
-    """XLA's own GPU products take minutes to tune. That pays only for small ones, often run."""
-    return {"xla_gpu_enable_triton_gemm": tune_products} if jax.default_backend() == "gpu" else {}
+    if jax.default_backend() != "gpu":
+        return {}
+    return {
+        # XLA's own products take a minute to tune. That pays only for small ones, often run.
+        "xla_gpu_enable_triton_gemm": tune_products,
+        # Kernels that do not depend on each other overlap, which hides the many small ones.
+        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    }
 
 
 def describe_hardware(model: Model) -> dict[str, Any]:
@@ -59,15 +65,15 @@ def describe_hardware(model: Model) -> dict[str, Any]:
 
 def worker_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+    return min(cores or 1, 12)
 
 
 def configure_jax() -> None:
     """Process-wide choices, for the command line. The user's own JAX settings win."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(caches / "cmlreid" / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    if jax.config.jax_default_matmul_precision is None:
+    if jax.config.values["jax_default_matmul_precision"] is None:
         # Accelerators round float32 products to 10 bits or fewer unless told not to.
         jax.config.update("jax_default_matmul_precision", "float32")

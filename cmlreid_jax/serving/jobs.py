@@ -9,7 +9,7 @@ import numpy as np
 
 from cmlreid_jax.config.settings import Precision
 from cmlreid_jax.datasets.checks import require_usable
-from cmlreid_jax.datasets.load import load_dataset
+from cmlreid_jax.datasets.load import first_split_only, load_datasets
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.evaluation.protocols import score_dataset
@@ -20,6 +20,8 @@ from cmlreid_jax.runtime.mesh import make_mesh
 from cmlreid_jax.serving.destination import require_writable
 from cmlreid_jax.serving.encoder import load
 from cmlreid_jax.serving.photo_files import checked_digests, photos_in
+from cmlreid_jax.workdir.checkpoints import UNTRAINED
+from cmlreid_jax.workdir.layout import Workdir
 
 EMBEDDINGS_VERSION = 1
 
@@ -51,7 +53,7 @@ def evaluate(
 ) -> dict[str, dict[str, Any]]:
     """{data set: its scores and threshold}. No training photo is opened."""
     check_false_match_rate(false_match_rate)
-    datasets = _load_scorable(folders)
+    datasets = _load_scorable(folders, run)
     cluster.start()
     with cluster.together():
         encoder = load(run, task, precision, mesh=make_mesh())
@@ -81,17 +83,18 @@ def _write_embeddings(
         )
 
 
-def _load_scorable(folders: Sequence[Path]) -> list[Dataset]:
-    datasets: dict[str, Dataset] = {}
-    for folder in folders:
-        dataset = load_dataset(folder)
-        if dataset.name in datasets:
-            raise InputError(
-                f"{folder} would be a second site named '{dataset.name}'. Evaluate it separately."
-            )
+def _load_scorable(folders: Sequence[Path], run: str) -> list[Dataset]:
+    datasets = load_datasets(folders, all_splits=True)
+    for dataset in datasets:
         if not dataset.settings:
             raise InputError(
-                f"{folder} has no query that can be scored. Run `cmlreid check-data` on it."
+                f"{dataset.source} has no query that can be scored. Run `cmlreid check-data` on it."
             )
-        datasets[dataset.name] = dataset
-    return list(datasets.values())
+    return [first_split_only(site) if _may_have_learned(run, site) else site for site in datasets]
+
+
+def _may_have_learned(run: str, dataset: Dataset) -> bool:
+    workdir = Workdir(Path(run))
+    if run == UNTRAINED or not workdir.description_path.exists():
+        return run != UNTRAINED
+    return any(s["task"] and s["name"] == dataset.name for s in workdir.description()["sites"])

@@ -8,20 +8,28 @@ from contextlib import contextmanager
 from cmlreid_jax.errors import Interrupted
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+_open: list[threading.Event] = []
 
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """The event is set by any of the signals. A second Ctrl-C stops at once."""
-    requested = threading.Event()
+    """The event is set by any of the signals. A second Ctrl-C stops at once.
+
+    Nested calls share one event, so a signal at the very end of one run still stops a sweep.
+    """
+    requested = _open[-1] if _open else threading.Event()
 
     def handle(number: int, frame: object) -> None:
         requested.set()
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    with _handling(handle):
-        yield requested
+    _open.append(requested)
+    try:
+        with _handling(handle):
+            yield requested
+    finally:
+        _open.pop()
 
 
 @contextmanager

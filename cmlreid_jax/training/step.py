@@ -6,13 +6,14 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
 from cmlreid_jax.config.settings import Augmentation, Settings
 from cmlreid_jax.methods.stage import Batch, Group, Loss, Memory, Metrics, Params, Stage, Transform
 from cmlreid_jax.pipeline.augment import augment
-from cmlreid_jax.runtime.hardware import compiler_options
+from cmlreid_jax.runtime.hardware import compiler_options, compute_dtype
 from cmlreid_jax.runtime.mesh import replicated, state_shardings
 from cmlreid_jax.training.state import TrainState
 
@@ -64,7 +65,8 @@ class Step:
 def make_step(stage: Stage, settings: Settings, mesh: Mesh) -> Step:
     augmentation = settings.augmentation if stage.reads == "images" else None
     layout = _Layout(mesh, settings.shard_parameters)
-    jitted = _jit_step(stage.loss, tuple(stage.trains.items()), augmentation, layout)
+    tune = stage.reads == "features" and compute_dtype(settings.model) == jnp.bfloat16
+    jitted = _jit_step(stage.loss, tuple(stage.trains.items()), augmentation, layout, tune)
     return Step(jitted, tuple(stage.trains))
 
 
@@ -112,6 +114,7 @@ def _jit_step(
     groups: tuple[tuple[str, Group], ...],
     augmentation: Augmentation | None,
     layout: _Layout,
+    tune_products: bool,
 ) -> Any:
     whole = replicated(layout.mesh)
 
@@ -141,8 +144,7 @@ def _jit_step(
         report = jax.lax.with_sharding_constraint(Report(metrics, signals.max()), whole)
         return layout.constrain(state), report
 
-    options = compiler_options(tune_products=augmentation is None)
-    return jax.jit(dispatch, donate_argnums=0, compiler_options=options)
+    return jax.jit(dispatch, donate_argnums=0, compiler_options=compiler_options(tune_products))
 
 
 def _adam(

@@ -17,7 +17,7 @@ from cmlreid_jax.clip.text_tower import TextTower
 from cmlreid_jax.clip.weights import load_clip
 from cmlreid_jax.datasets.images import to_pixels
 
-torch = pytest.importorskip("torch", reason="the reference is PyTorch: install [parity]")
+torch = pytest.importorskip("torch", reason="the reference is PyTorch: install [benchmarks]")
 transformers = pytest.importorskip("transformers")
 
 SIZE = (256, 128)
