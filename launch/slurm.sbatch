@@ -51,7 +51,9 @@ export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 status=75
 if ((!warned)); then
     # --wait ends tasks that are still waiting for one that failed before it could join them.
-    srun --ntasks="$tasks" --wait=60 --kill-on-bad-exit=0 bash -c "$task" cmlreid "$@" &
+    # Without --unbuffered, a progress bar reaches the log only when its stage is over.
+    srun --ntasks="$tasks" --wait=60 --kill-on-bad-exit=0 --unbuffered \
+        bash -c "$task" cmlreid "$@" &
     step=$!
     # A trapped signal ends `wait` early, and a second `wait` gives the same status again.
     while kill -0 "$step" 2>/dev/null; do wait "$step"; done

@@ -29,15 +29,15 @@ def assert_agrees(path, reference):
 
 
 def report_decoded_photos():
-    from cmlreid_jax.pipeline import photos
+    from cmlreid_jax.pipeline import decoding
 
-    decode = photos.open_image
+    decode = decoding.open_image
 
     def reporting(data, name):
         sys.stderr.write(f"\ndecoded {name}\n")
         return decode(data, name)
 
-    photos.open_image = reporting
+    decoding.open_image = reporting
 
 
 def report_loaded_rows():
@@ -88,13 +88,14 @@ def test_two_hosts_stop_at_one_step_continue_and_agree_with_one(drawn_sites, tmp
     assert [path.name for path in tmp_path.glob("run/state/*")] == ["task-1-stage-1-step-2"]
 
     hosts = run_on_hosts(arguments, tmp_path, prepare=report_loaded_rows)
-    alone = Job(training(tmp_path / "alone", drawn_sites, tasks=1), tmp_path / "log")
+    arguments = training(tmp_path / "alone", drawn_sites, tasks=1)
+    alone = Job(arguments, tmp_path / "log", prepare=report_loaded_rows)
     for job in (*hosts, alone):
         assert job.status() == 0, job.errors
     assert hosts[0].output == alone.output.replace("/alone/", "/run/")
     assert hosts[1].output == ""
-    for host in hosts:  # It loads 4 of each batch's 8 photos, in each of AKFP's 6 steps.
-        assert sum(map(int, re.findall(r"loaded (\d+)", host.errors))) == 4 * 6
+    loaded = [sum(map(int, re.findall(r"loaded (\d+)", job.errors))) for job in (*hosts, alone)]
+    assert loaded[0] == loaded[1] == loaded[2] / 2 > 0
     assert outcome(tmp_path / "run")[1][0]["hardware"]["hosts"] == 2
     assert_agrees(tmp_path / "run", tmp_path / "alone")
 

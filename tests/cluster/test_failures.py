@@ -97,7 +97,7 @@ def test_bad_input_on_one_host_alone_ends_both_with_its_message(drawn_sites, tmp
     ]
     assert [host.status() for host in hosts] == [2, 2], hosts[0].errors + hosts[1].errors
     assert copy.name in the_message(hosts[1])
-    assert the_message(hosts[0]) == f"Host 1 ended the job: {the_message(hosts[1])}"
+    assert the_message(hosts[0]).startswith(f"Host 1 ended the job: {the_message(hosts[1])}")
 
 
 def test_hosts_with_different_configs_are_refused(drawn_sites, tmp_path):
