@@ -37,10 +37,9 @@ def load_dataset(folder: Path, *, max_train_people: int = 0, all_splits: bool = 
         listing = replace(listing, faults=top.faults, remarks=top.remarks)
         dataset = to_dataset(listing, top.path, name=name, known=True, state=known.state)
     else:
-        listing = _read_own(folder, top)
+        listing = own.with_copies_merged(_read_own(folder, top), top.path)
         state: State = "CC" if own.changes_clothes(listing.photos) else "SC"
-        name = top.name if folder.is_file() else Folder(folder).name
-        dataset = to_dataset(listing, top.path, name=name, known=False, state=state)
+        dataset = to_dataset(listing, top.path, name=_own_name(folder), known=False, state=state)
     return _capped(dataset if all_splits else first_split_only(dataset), max_train_people)
 
 
@@ -94,6 +93,14 @@ def save_split(folder: Path, file: Path) -> None:
     write_manifest(file, [p._replace(path=(way_back / p.path).as_posix()) for p in photos])
 
 
+def _own_name(folder: Path) -> str:
+    """Manifests that share a folder are different sites."""
+    if not folder.is_file():
+        return Folder(folder).name
+    name = Folder(folder.parent).name
+    return name if folder.stem.lower() == "manifest" else f"{name}-{folder.stem}"
+
+
 def _is_prepared(top: Folder) -> bool:
     return bool(top.find(prepared.DESCRIPTION))
 
@@ -143,6 +150,9 @@ def _read_own(folder: Path, top: Folder) -> Listing:
         return own.own_listing("manifest", *read_manifest(folder))
     if manifest := top.find(MANIFEST):
         return own.own_listing("manifest", *read_manifest(top.path / manifest))
+    for entry in (*Folder(folder).entries, *top.entries):
+        if entry.name.lower().startswith("manifest."):  # Folder names must not stand in for it.
+            raise InputError(f'{entry.path} is not read. Save it as {MANIFEST}, in "CSV UTF-8".')
     if pattern := own.own_pattern(top):
         return own.read_own_folder(top, pattern)
     raise InputError(

@@ -22,6 +22,11 @@ MAX_MANIFEST_BYTES = 500_000_000
 _COLUMNS = Photo._fields
 _LINES_BEFORE_HEADER = 50
 _UNKNOWN = {"n/a", "#n/a", "na", "nan", "none", "null", "unknown", "-", "?"}
+_OTHER_NAMES = {
+    "camera": r"camera.*|cam(no|name|number)",
+    "outfit": r"outfit.*|cloth(es|ing)?(no|name|number|label)?",
+    "split": r"split.*|(sub)?set|partition",
+}
 
 
 def read_manifest(file: Path) -> tuple[list[Photo], list[str]]:
@@ -53,6 +58,12 @@ def read_manifest(file: Path) -> tuple[list[Photo], list[str]]:
     if repeats:
         remarks.append(f"Rows that repeat an earlier one count once: line {some_of(repeats)}.")
     photos = sorted(first_line)
+    people = sorted({photo.person for photo in photos})
+    if unnamed := [person for person in people if person.lower() in (*_UNKNOWN, "-1")]:
+        remarks.append(
+            f"Each of these labels counts as one person: {some_of(unnamed)}. If it means that "
+            "the person is not known, remove those rows."
+        )
     return photos, remarks + _lookalikes(photos)
 
 
@@ -129,7 +140,8 @@ def _check_header(file: Path, header: Sequence[str], columns: Sequence[str]) -> 
     for name in sorted(set(_COLUMNS) - set(columns)):
         for cell, column in others.items():
             shortened = len(column) >= 3 and name.startswith(column)
-            if shortened or difflib.get_close_matches(column, [name], cutoff=0.75):
+            renamed = re.fullmatch(_OTHER_NAMES[name], column)
+            if shortened or renamed or difflib.get_close_matches(column, [name], cutoff=0.75):
                 raise InputError(
                     f"{file} has a column {cell!r} and none called {name!r}. "
                     f"Rename it to {name}, or remove it."

@@ -1,9 +1,12 @@
 """A user's own site: a manifest, a Market-style folder, or a folder for each person."""
 
+import filecmp
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from cmlreid_jax.datasets.folder import Folder
 from cmlreid_jax.datasets.listing import SPLIT_SEED, Listing, Photo, fixed_split
@@ -93,6 +96,34 @@ def own_listing(
         junk += ", as are same-outfit matches in the cloth-changing setting"
     listing = fixed_split(release, f"{origin}; {junk}.", photos, rules)
     return replace(listing, remarks=remarks, faults=faults)
+
+
+def with_copies_merged(listing: Listing, top: Path) -> Listing:
+    """A query that was copied from the gallery takes that photo's path, and so is junk to it.
+
+    Where cameras are known, theirs sees to that. Without, each such query would find its copy.
+    """
+    sought = [photo for photo in listing.photos if photo.split == "query" and not photo.camera]
+    gallery = [photo for photo in listing.photos if photo.split == "gallery" and not photo.camera]
+    in_gallery = {photo.path for photo in gallery}
+    sought = [photo for photo in sought if photo.path not in in_gallery]
+    if not sought:
+        return listing
+
+    def likeness(photo: Photo) -> tuple[str, str, int]:
+        return photo.person, photo.outfit, (top / photo.path).stat().st_size
+
+    alike, originals = defaultdict(list), {}
+    for photo in gallery:
+        with suppress(OSError):  # The checks name a photo that cannot be read.
+            alike[likeness(photo)].append(photo.path)
+    for photo in sought:
+        with suppress(OSError):
+            for path in alike[likeness(photo)]:
+                if filecmp.cmp(top / photo.path, top / path, shallow=False):
+                    originals[photo] = photo._replace(path=path)
+                    break
+    return replace(listing, photos=[originals.get(photo, photo) for photo in listing.photos])
 
 
 def changes_clothes(photos: Sequence[Photo]) -> bool:

@@ -64,6 +64,9 @@ def test_absolute_paths_inside_the_folder_become_relative(read, tmp_path):
         (CLEAN.replace("person", "who"), "no header row with the columns path and person"),
         (CLEAN.replace("camera", "cam"), "'cam' and none called 'camera'"),
         (CLEAN.replace("outfit", "outift"), "'outift' and none called 'outfit'"),
+        (CLEAN.replace("outfit", "clothes_id"), "'clothes_id' and none called 'outfit'"),
+        (CLEAN.replace("camera", "Camera number"), "'Camera number' and none called 'camera'"),
+        (CLEAN.replace("split", "subset"), "'subset' and none called 'split'"),
         (CLEAN.replace("camera", "Person"), "more than one person column"),
         (CLEAN.replace("007", ""), "line 2: the person is empty"),
         ("Title\n\n" + CLEAN.replace("query", "val"), "line 5: the split is 'val'"),
@@ -89,6 +92,11 @@ def test_what_is_passed_over_is_remarked_on(read):
     photos, remarks = read("path,person,site\na.png,007,x\nb.png,7,x\na.png,007,x\n")
     assert photos == [Photo("a.png", "007"), Photo("b.png", "7")]
     assert [remark.split(": ")[1] for remark in remarks] == ["site.", "line 4.", "007 / 7."]
+
+
+def test_a_person_who_looks_unlabelled_is_remarked_on(read):
+    _, (remark,) = read("path,person\na.png,Unknown\nb.png,-1\nc.png,ann\n")
+    assert "counts as one person: -1, Unknown." in remark
 
 
 def test_a_written_manifest_reads_back_and_holds_no_formula(tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from cmlreid_jax.datasets.checks import notes, require_usable
-from cmlreid_jax.datasets.load import load_dataset, save_split
+from cmlreid_jax.datasets.load import load_dataset, load_datasets, save_split
 from cmlreid_jax.datasets.manifest import read_manifest
 from cmlreid_jax.datasets.protocol import true_pairs
 from cmlreid_jax.datasets.summary import describe, fingerprint
@@ -69,6 +69,29 @@ def test_with_no_cameras_only_the_querys_own_photo_is_junk(tmp_path):
     )
     paths = [dataset.paths[row] for row in trial.gallery[gallery]]
     assert dict(zip(paths, junk, strict=True)) == {"a.png": True, "b.png": False}
+
+
+def test_a_query_copied_from_the_gallery_does_not_match_its_copy(tmp_path):
+    photos_at(tmp_path, ["gallery/ann/1.png", "gallery/ann/2.png", "query/ann/2.png"])
+    shutil.copy(tmp_path / "gallery/ann/1.png", tmp_path / "query/ann/0.png")
+    dataset = load_dataset(tmp_path)
+    trial = dataset.headline
+    _, _, junk = true_pairs(dataset.labels[trial.query], dataset.labels[trial.gallery], trial.rule)
+    assert junk.tolist() == [True, False, False, False]
+
+
+def test_manifests_that_share_a_folder_are_different_sites(tmp_path):
+    manifest = site(tmp_path / "mall", *TEST) / "manifest.csv"
+    east = shutil.copy(manifest, tmp_path / "mall/east.csv")
+    assert [site.name for site in load_datasets([manifest, east])] == ["mall", "mall-east"]
+
+
+@pytest.mark.parametrize("name", ["manifest.csv.csv", "Manifest.xlsx"])
+def test_folder_names_do_not_stand_in_for_a_misnamed_manifest(tmp_path, name):
+    person_folders(tmp_path / "photos", range(3))
+    (tmp_path / name).touch()
+    with pytest.raises(InputError, match=f"{name} is not read"):
+        load_dataset(tmp_path)
 
 
 def test_one_camera_can_be_trained_on_and_says_why_it_cannot_be_scored(tmp_path):
