@@ -28,6 +28,16 @@ def require_usable(dataset: Dataset, rows: np.ndarray) -> None:
     raise InputError("\n".join([f"{dataset.source or dataset.name} cannot be used:", *lines]))
 
 
+def require_scorable(dataset: Dataset) -> Trial:
+    """The first trial of the headline setting, or an `InputError` that says why there is none."""
+    if not dataset.settings:
+        raise InputError(
+            f"{dataset.name} has no query that can be scored. {_why_unscorable(dataset)} "
+            "`cmlreid check-data` shows its counts."
+        )
+    return next(iter(dataset.settings.values()))[0]
+
+
 def rows_to_open(dataset: Dataset, which: Literal["all", "test", "none"]) -> np.ndarray:
     every = np.arange(len(dataset.paths))
     return {"all": every, "test": np.setdiff1d(every, dataset.train), "none": every[:0]}[which]

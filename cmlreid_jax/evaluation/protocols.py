@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cmlreid_jax.datasets.checks import require_scorable
 from cmlreid_jax.datasets.table import Dataset, Labels, Setting, Trial
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.evaluation.ranking import METRICS, score_features
@@ -23,10 +24,7 @@ def score_dataset(
     `embeddings[i]` belongs to row `dataset.test[i]`. The threshold is always a plain cosine.
     """
     test = dataset.test
-    if not dataset.settings:
-        raise InputError(
-            f"{dataset.name} has no query that can be scored. Run `cmlreid check-data` on it."
-        )
+    first = require_scorable(dataset)
     if len(embeddings) != len(test):
         raise ValueError(f"{dataset.name} has {len(test)} test photos, not {len(embeddings)}.")
 
@@ -44,7 +42,6 @@ def score_dataset(
     try:
         if false_match_rate is not None:
             # Later trials draw on the same photos, and would count the same pairs again.
-            first = dataset.settings[headline][0]
             extras["threshold"] = find_threshold(*inputs(first), false_match_rate)
         scores = {
             name: _average([score_features(*inputs(trial), rerank=rerank) for trial in trials])

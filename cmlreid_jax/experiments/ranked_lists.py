@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cmlreid_jax.datasets.checks import require_scorable
 from cmlreid_jax.datasets.protocol import true_pairs
-from cmlreid_jax.datasets.table import Dataset, Trial
-from cmlreid_jax.errors import InputError
+from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.evaluation.neighbours import nearest
 from cmlreid_jax.evaluation.similarity import unit_rows
 from cmlreid_jax.pipeline.embedding import embed_test_photos
@@ -17,17 +17,9 @@ from cmlreid_jax.runtime.mesh import make_mesh, place
 from cmlreid_jax.workdir.checkpoints import load_encoder
 
 
-def headline_trial(dataset: Dataset) -> Trial:
-    if not dataset.settings:
-        raise InputError(
-            f"{dataset.name} has no query that can be scored. Run `cmlreid check-data` on it."
-        )
-    return next(iter(dataset.settings.values()))[0]
-
-
 def scorable_queries(dataset: Dataset) -> np.ndarray:
     """The rows of the headline queries that keep a true match once the junk is gone."""
-    trial = headline_trial(dataset)
+    trial = require_scorable(dataset)
     labels = dataset.labels
     queries, _, is_junk = true_pairs(labels[trial.query], labels[trial.gallery], trial.rule)
     return trial.query[np.unique(queries[~is_junk])]
@@ -40,7 +32,7 @@ def top_matches(
 
     Queries and matches are rows of the data set's table. A short gallery gives fewer than `k`.
     """
-    headline_trial(dataset)
+    require_scorable(dataset)
     cluster.start()
     model, params = load_encoder(run)
     mesh, tower = make_mesh(), build_towers(model).image
@@ -52,7 +44,7 @@ def rank_gallery(
     dataset: Dataset, features: np.ndarray, queries: np.ndarray, k: int
 ) -> list[np.ndarray]:
     """`top_matches`, where `features[i]` belongs to row `dataset.test[i]`."""
-    trial, labels, test = headline_trial(dataset), dataset.labels, dataset.test
+    trial, labels, test = require_scorable(dataset), dataset.labels, dataset.test
     owners, photos, is_junk = true_pairs(labels[queries], labels[trial.gallery], trial.rule)
     owners, junk = owners[is_junk], photos[is_junk]
     closest = nearest(

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from cmlreid_jax.config.settings import Precision
-from cmlreid_jax.datasets.checks import require_usable
+from cmlreid_jax.datasets.checks import require_scorable, require_usable
 from cmlreid_jax.datasets.load import first_split_only, load_datasets
 from cmlreid_jax.datasets.table import Dataset
-from cmlreid_jax.errors import InputError
 from cmlreid_jax.evaluation.protocols import score_dataset
 from cmlreid_jax.evaluation.threshold import check_false_match_rate
 from cmlreid_jax.files import replacing
@@ -86,10 +85,7 @@ def _write_embeddings(
 def _load_scorable(folders: Sequence[Path], run: str) -> list[Dataset]:
     datasets = load_datasets(folders, all_splits=True)
     for dataset in datasets:
-        if not dataset.settings:
-            raise InputError(
-                f"{dataset.source} has no query that can be scored. Run `cmlreid check-data` on it."
-            )
+        require_scorable(dataset)
     return [first_split_only(site) if _may_have_learned(run, site) else site for site in datasets]
 
 
