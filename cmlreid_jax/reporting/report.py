@@ -1,5 +1,6 @@
 """Runs become a folder: one page, and each table and figure in the formats that papers need."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,12 @@ LEGEND = (
 )
 _CHARTS = {"forgetting-curves": "Forgetting curves", "heat-map": "mAP by task and site"}
 _FIGURES = ("figure-3", "figure-4", *_CHARTS)
+# Every name that a report writes, less the page's.
+_OWN_FILE = re.compile(
+    r"report\.(md|tex)|(setup-\d+-)?("
+    r"(table-[1-7]|figure-[34]|unseen|history|all-runs)\.(csv|tex)|"
+    rf"({'|'.join(_FIGURES)})\.(png|pdf))"
+)
 
 
 @dataclass(frozen=True)
@@ -46,17 +53,22 @@ def check_destination(out: Path) -> None:
         raise InputError(f"--out {out} is a file. Give a folder.")
     if is_run(out):
         raise InputError(f"--out {out} is a run, which has a {PAGE} of its own. Give another.")
+    if not (out / PAGE).exists() and (taken := _own_files(out)):
+        raise InputError(
+            f"--out {out} holds no earlier report, so its {taken[0].name} may be your own, and "
+            "would be lost. Give another folder."
+        )
+
+
+def _own_files(out: Path) -> list[Path]:
+    return sorted(path for path in out.glob("*") if _OWN_FILE.fullmatch(path.name))
 
 
 def write_report(setups: Sequence[Setup], out: Path) -> list[Section]:
     """The first set-up's files have plain names, and the others' start with setup-N."""
     check_destination(out)
     sections = [_section(setups, number) for number in range(len(setups))]
-    for section in sections:
-        _write_files(section, out)
-    write_text(out / "report.md", _markdown(sections))
-    write_text(out / "report.tex", _latex(sections))
-    write_page(
+    write_page(  # First: it marks the folder as a report's.
         out / PAGE,
         "report.html",
         sections=sections,
@@ -64,6 +76,12 @@ def write_report(setups: Sequence[Setup], out: Path) -> list[Section]:
         charts=_CHARTS,
         picture=lambda files: files and data_uri(files["png"], "image/png"),
     )
+    for path in _own_files(out):  # An earlier report's would pass for this one's.
+        path.unlink()
+    for section in sections:
+        _write_files(section, out)
+    write_text(out / "report.md", _markdown(sections))
+    write_text(out / "report.tex", _latex(sections))
     return sections
 
 
@@ -107,14 +125,10 @@ def _write_files(section: Section, out: Path) -> None:
     for table, shown in zip(section.tables, section.shown, strict=True):
         write_text(out / f"{section.prefix}{table.name}.csv", formats.to_csv(table))
         write_text(out / f"{section.prefix}{table.name}.tex", formats.to_latex(shown))
-    for name in _FIGURES:
+    for name, files in section.figures.items():
         for kind in ("png", "pdf"):
-            path = out / f"{section.prefix}{name}.{kind}"
-            if name in section.figures:
-                with replacing(path) as scratch:
-                    scratch.write_bytes(section.figures[name][kind])
-            else:
-                path.unlink(missing_ok=True)  # An earlier report's would pass for this one's.
+            with replacing(out / f"{section.prefix}{name}.{kind}") as scratch:
+                scratch.write_bytes(files[kind])
 
 
 def _markdown(sections: Sequence[Section]) -> str:

@@ -29,6 +29,9 @@ def check_picture(path: Path, queries: int, k: int) -> None:
 
 
 def write_picture(path: Path, queries: Sequence[Path], results: Sequence[Sequence[Match]]) -> None:
+    shown = [*queries, *(Path(match.path) for matches in results for match in matches)]
+    if path.resolve() in {photo.resolve() for photo in shown}:
+        raise InputError(f"--picture would overwrite the photo {path}. Give a new file's name.")
     columns = 1 + max(1, *map(len, results))
     row_height = _HEIGHT + _CAPTION + _GAP
     size = _GAP + _QUERY_GAP + columns * (_WIDTH + _GAP), _GAP + len(queries) * row_height

@@ -16,7 +16,8 @@ def out(tmp_path_factory):
     shorter = sequence(1, "encoder.schedule.epochs=1", names=NAMES, done=1)
     save(root, sequence(50, names=NAMES), sequence(54, "seed=1", names=NAMES), shorter)
     (root / "out").mkdir()
-    (root / "out/setup-2-heat-map.png").write_text("from an earlier report")
+    for name in ("report.html", "setup-2-heat-map.png", "setup-3-table-1.csv", "table-8.tex"):
+        (root / "out" / name).write_text("from before")
     assert cmlreid("report", root, "--out", root / "out") == 0
     return root / "out"
 
@@ -64,17 +65,25 @@ def test_only_figures_with_something_measured_are_kept(out):
     assert not (out / "ranked-lists.html").exists()
 
 
+def test_an_earlier_reports_tables_go_and_other_files_stay(out):
+    assert not (out / "setup-3-table-1.csv").exists()
+    assert read(out / "table-8.tex") == "from before"
+
+
 def test_bad_input_gets_one_message_and_writes_nothing(tmp_path, capsys):
     run = save(tmp_path, sequence(50)) / "run-0"
     (tmp_path / "empty").mkdir()
     (tmp_path / "bad").mkdir()
     (tmp_path / "bad/results.json").write_text('{"format_version": 1, "tasks": []}')
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis/figure-3.pdf").touch()
     out = tmp_path / "out"
     for arguments, message in (
         ([tmp_path / "empty", "--out", out], "empty is not a run and holds none"),
         ([tmp_path / "absent", "--out", out], "absent is not a run"),
         ([tmp_path / "bad", "--out", out], "bad is a damaged run"),
         ([run, "--out", run], "is a run"),
+        ([run, "--out", tmp_path / "thesis"], "figure-3.pdf may be your own"),
         ([run, "--out", run / "results.json"], "is a file"),
         ([run, "--out", out, "--ranked-lists", tmp_path / "empty"], "empty"),
     ):

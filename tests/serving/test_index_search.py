@@ -155,6 +155,7 @@ def test_odd_file_names_stay_text(index, folder, encoder, draw, tmp_path, capsys
         ("index threshold INDEX 60", "from -1 to 1"),
         ("search INDEX gallery --threshold nan", "from -1 to 1"),
         ("search INDEX gallery -k 0", "at least 1"),
+        ("search INDEX gallery/bob --picture gallery/bob/6.png", "would overwrite the photo"),
         ("search INDEX gallery --picture x.txt", "must end in"),
         ("search INDEX gallery --picture x.png -k 51", "up to 100 queries with 50"),
     ],
