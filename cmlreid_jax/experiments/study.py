@@ -10,6 +10,7 @@ import numpy as np
 
 from cmlreid_jax.datasets.checks import require_usable
 from cmlreid_jax.datasets.load import load_datasets
+from cmlreid_jax.datasets.summary import describe
 from cmlreid_jax.datasets.table import STATES, Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.experiments.ranked_lists import scorable_queries, top_matches
@@ -61,7 +62,7 @@ def make_study(
         Question(site, query, secret.sample(matches, len(matches)))
         for _, site, query, matches in retrievals
     ]
-    published = {site.name if site.known else None for site in sites} == PUBLISHED_SITES
+    published = are_published(sites)
     key = Key(uuid.uuid4().hex, seed, published, entrants, list(map(_key_entry, retrievals)))
 
     def write() -> None:
@@ -71,6 +72,11 @@ def make_study(
 
     cluster.on_leader(write)
     return key
+
+
+def are_published(sites: Sequence[Dataset]) -> bool:
+    """Whether these are the data sets of the paper's study, whole."""
+    return {site.name if describe(site)["official"] else None for site in sites} == PUBLISHED_SITES
 
 
 def sample_queries(sites: Sequence[Dataset], count: int, seed: int) -> dict[str, list[int]]:

@@ -13,10 +13,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cmlreid_jax.datasets import summary
 from cmlreid_jax.datasets.load import load_dataset
-from cmlreid_jax.experiments.study import sample_queries
+from cmlreid_jax.experiments.study import are_published, sample_queries
 from cmlreid_jax.experiments.study_key import Entrant, Key, RankedList, read_key, write_key
 from cmlreid_jax.serving.encoder import load
+from tests.miniatures import write_miniature
 from tests.support import cmlreid
 
 
@@ -198,6 +200,13 @@ def test_table_has_gaps_and_labels_published_figures(small_study, capsys):
     text = capsys.readouterr().out.replace("\N{EN DASH}", "gap")
     assert "| &lt;script&gt; | cmlreid | 66.7 | 66.7 | 100.0 | gap | gap | gap |" in text
     assert "| Published | SFT | 85.2 | gap | gap | 68.5 | gap | gap |" in text
+
+
+def test_only_whole_data_sets_count_as_the_papers(tmp_path, monkeypatch):
+    sites = [load_dataset(write_miniature(tmp_path, n)) for n in ("market1501", "ltcc", "prcc")]
+    assert not are_published(sites)
+    monkeypatch.setattr(summary, "official_counts", summary.split_counts)
+    assert are_published(sites) and not are_published(sites[:2])
 
 
 def test_repeated_and_incomplete_files_are_named_and_left_out(small_study, capsys):
