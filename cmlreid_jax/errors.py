@@ -11,3 +11,11 @@ class RunError(RuntimeError):
 
 class Interrupted(Exception):
     """The run was asked to stop, and has saved. Exit status 75: the same command continues it."""
+
+
+_STATUSES = {InputError: 2, RunError: 1, OSError: 1, Interrupted: 75, KeyboardInterrupt: 130}
+EXPECTED = tuple(_STATUSES)
+
+
+def exit_status(error: BaseException) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 1)

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     from cmlreid_jax.experiments.plan import Request
 
     settings = load_settings(arguments.config, arguments.overrides)
-    folder = arguments.workdir / "sites"
+    folder = arguments.workdir / "drawn-people"
     learned, unseen = draw_sites(folder, train_people=TRAIN_PEOPLE, test_people=TEST_PEOPLE)
     print(
         f"The people in this demo are drawn, not photographed: see {folder}.\n"

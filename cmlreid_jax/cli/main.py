@@ -5,8 +5,9 @@ import importlib
 import io
 import sys
 from collections.abc import Sequence
+from itertools import islice
 
-from cmlreid_jax.errors import InputError, Interrupted, RunError
+from cmlreid_jax.errors import EXPECTED, exit_status
 
 # Each command is a module here with `add_arguments(parser)` and `run(arguments) -> int | None`.
 # Only the chosen one is imported, and it imports JAX inside `run`, so that help is instant.
@@ -43,19 +44,27 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(handler=module.run)
 
-    # `--config.FIELD=VALUE` is open-ended, so argparse cannot list it.
-    arguments, rest = parser.parse_known_args(argv)
-    if rest and not (hasattr(arguments, "overrides") and rest[0].startswith("--config.")):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    arguments.overrides = rest
+    argv, overrides = _split_overrides(argv)
+    arguments = parser.parse_args(argv)
+    if overrides and not hasattr(arguments, "overrides"):
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    arguments.overrides = overrides
 
     try:
         return arguments.handler(arguments) or 0
-    except (InputError, RunError, OSError) as error:
-        print(f"cmlreid: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except Interrupted as stop:
-        print(f"cmlreid: {stop}", file=sys.stderr)
-        return 75
-    except KeyboardInterrupt:
-        return 130
+    except EXPECTED as error:
+        print(f"cmlreid: {str(error) or 'Stopped.'}", file=sys.stderr)
+        return exit_status(error)
+
+
+def _split_overrides(argv: list[str]) -> tuple[list[str], list[str]]:
+    """`--config.FIELD=VALUE` is open-ended, so argparse cannot list it."""
+    rest: list[str] = []
+    overrides: list[str] = []
+    words = iter(argv)
+    for word in words:
+        if word.startswith("--config."):
+            overrides += [word, *islice(words, int("=" not in word))]
+        else:
+            rest.append(word)
+    return rest, overrides

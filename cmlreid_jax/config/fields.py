@@ -5,7 +5,6 @@ import difflib
 import math
 import typing
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, Literal
 
 from cmlreid_jax.config.settings import Settings
@@ -54,13 +53,12 @@ def to_settings(values: Mapping[str, Any]) -> Settings:
 
 
 def require_field(name: str) -> dataclasses.Field[Any]:
-    fields = _fields(Settings, "")
-    if name in fields:
-        return fields[name]
+    if name in _FIELDS:
+        return _FIELDS[name]
     close = [
-        known for known in fields if known.endswith(f".{name}") or known.startswith(f"{name}.")
+        known for known in _FIELDS if known.endswith(f".{name}") or known.startswith(f"{name}.")
     ]
-    close = close or difflib.get_close_matches(name, fields, n=1)
+    close = close or difflib.get_close_matches(name, _FIELDS, n=1)
     hint = f"Did you mean {' or '.join(close)}?" if close else "docs/config.md lists the fields."
     raise InputError(f"The config has no field '{name}'. {hint}")
 
@@ -101,7 +99,6 @@ def check_value(name: str, value: Any) -> Any:
     return kind(value) if isinstance(kind, type) else value
 
 
-@cache
 def _fields(section: Any, prefix: str) -> dict[str, dataclasses.Field[Any]]:
     found: dict[str, dataclasses.Field[Any]] = {}
     for field in dataclasses.fields(section):
@@ -109,6 +106,9 @@ def _fields(section: Any, prefix: str) -> dict[str, dataclasses.Field[Any]]:
         is_section = dataclasses.is_dataclass(field.type)
         found |= _fields(field.type, f"{name}.") if is_section else {name: field}
     return found
+
+
+_FIELDS = _fields(Settings, "")
 
 
 def _build(default: Any, flat: Mapping[str, Any], prefix: str) -> Any:

@@ -1,15 +1,18 @@
 """Before the first step: are the photos sound, and is this the run that the directory holds?"""
 
+import hashlib
+import json
 import platform
 from dataclasses import asdict
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cmlreid_jax.config.fields import differences
 from cmlreid_jax.datasets.checks import require_usable
 from cmlreid_jax.datasets.summary import fingerprint
+from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.experiments.plan import Plan
 from cmlreid_jax.workdir.layout import Workdir
@@ -17,8 +20,13 @@ from cmlreid_jax.workdir.layout import Workdir
 _PACKAGES = ("cmlreid-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "pillow")
 
 
-def admit(plan: Plan, workdir: Workdir, finished: int) -> dict[str, Any]:
-    """The run's description. The training photos of the first `finished` tasks are not opened."""
+class Admission(NamedTuple):
+    description: dict[str, Any]
+    unscorable: list[str]  # sites that a resumed run would only score, and whose photos are gone
+
+
+def admit(plan: Plan, workdir: Workdir, finished: int) -> Admission:
+    """The training photos of the first `finished` tasks are not opened."""
     recorded = workdir.description() if workdir.description_path.exists() else None
     if recorded is None:
         _require_vacant(workdir)
@@ -26,38 +34,52 @@ def admit(plan: Plan, workdir: Workdir, finished: int) -> dict[str, Any]:
         _refuse(workdir, _changed_settings(plan, workdir) + _changed_sites(plan, recorded))
 
     known = {site["name"]: site for site in recorded["sites"]} if recorded else {}
-    sites, changes = [], []
+    sites, changes, unscorable = [], [], []
     for site in plan.sites:
-        before = known.get(site["name"], {}).get("fingerprints", {})
-        now = _check_photos(plan, site, to_learn=(site["task"] or 0) > finished)
+        name, to_learn = site["name"], (site["task"] or 0) > finished
+        try:
+            now = _check_photos(plan.datasets.get(name), to_learn)
+        except InputError:
+            if to_learn or not recorded:
+                raise
+            now = {}
+            unscorable.append(name)
+        earlier = known.get(name, site)
+        before = earlier.get("fingerprints", {})
+        hint = "" if to_learn else " (to go on without scoring it, move its folder away)"
         changes += [
-            f"the {part} photos or labels of '{site['name']}' have changed"
+            f"the {part} photos or labels of '{name}' have changed{hint}"
             for part, value in now.items()
-            if before.get(part, value) != value
+            if recorded and before.get(part, value) != value
         ]
-        prints = {**site.get("fingerprints", {}), **before, **now}
-        sites.append(
-            {**known.get(site["name"], site), "folder": site["folder"], "fingerprints": prints}
-        )
+        sites.append({**earlier, "folder": site["folder"], "fingerprints": before | now})
     _refuse(workdir, changes)
 
     parent = plan.request.parent
     versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in _PACKAGES}
-    return {
+    description = {
         "settings": asdict(plan.request.settings),
         "parent": str(parent.resolve()) if parent else None,
+        "parent_digest": _parent_digest(plan),
         "inherited_tasks": plan.inherited,
         "versions": recorded["versions"] if recorded else versions,
         "sites": sites,
     }
+    return Admission(description, unscorable)
 
 
-def _check_photos(plan: Plan, site: dict[str, Any], to_learn: bool) -> dict[str, str]:
-    if (dataset := plan.datasets.get(site["name"])) is None:
+def _check_photos(dataset: Dataset | None, to_learn: bool) -> dict[str, str]:
+    if dataset is None:
         return {}
     parts = {"test": dataset.test} | ({"training": dataset.train} if to_learn else {})
     require_usable(dataset, np.unique(np.concatenate(list(parts.values()))))
     return {part: fingerprint(dataset, rows) for part, rows in parts.items()}
+
+
+def _parent_digest(plan: Plan) -> str | None:
+    """Tells one parent from another, wherever it has been moved."""
+    results = plan.request.parent and Workdir(plan.request.parent).results()
+    return hashlib.sha256(json.dumps(results["tasks"]).encode()).hexdigest() if results else None
 
 
 def _changed_settings(plan: Plan, workdir: Workdir) -> list[str]:
@@ -74,7 +96,7 @@ def _changed_sites(plan: Plan, recorded: dict[str, Any]) -> list[str]:
 
     old, new = outline(recorded["sites"]), outline(plan.sites)
     changes = [] if old == new else [f"the sites were {old} and are now {new}"]
-    if recorded["inherited_tasks"] != plan.inherited:
+    if recorded["parent_digest"] != _parent_digest(plan):
         changes.append(f"it was started with --from {recorded['parent'] or 'left out'}")
     return changes
 

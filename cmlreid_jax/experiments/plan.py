@@ -10,6 +10,7 @@ import numpy as np
 
 from cmlreid_jax.config.fields import differences
 from cmlreid_jax.config.settings import Settings
+from cmlreid_jax.datasets.checks import require_scorable
 from cmlreid_jax.datasets.load import find_dataset, first_split_only, load_dataset
 from cmlreid_jax.datasets.summary import describe
 from cmlreid_jax.datasets.table import Dataset
@@ -65,19 +66,24 @@ def make_plan(request: Request) -> Plan:
     settings, workdir = request.settings, Workdir(request.workdir)
     pooled = find_method(settings.method).pools_sites
     recorded = workdir.description()["sites"] if workdir.description_path.exists() else []
-    finished = max(workdir.finished_tasks(), default=0)
     old = _inherited_sites(request)
     inherited = max((site["task"] for site in old.values()), default=0)
+    finished = max(workdir.finished_tasks(), default=inherited)
     sites, datasets = dict(old), {}
 
     def add(folder: Path, task: int | None) -> None:
         place = str(folder.resolve())
-        known = next((site for site in recorded if site["folder"] == place), None)
-        if known and known["task"] and known["task"] <= finished and not folder.exists():
-            sites[known["name"]] = known
-            return
-        cap = settings.data.max_train_people
-        dataset = load_dataset(folder, max_train_people=cap, all_splits=True)
+        try:
+            cap = settings.data.max_train_people
+            dataset = load_dataset(folder, max_train_people=cap, all_splits=True)
+        except InputError:
+            # A resumed run goes on without the photos that it would only have scored.
+            for site in recorded:
+                is_here = site["folder"] == place or site["name"] == folder.name
+                if is_here and (site["task"] or 0) <= finished:
+                    sites[site["name"]] = site
+                    return
+            raise
         if task or dataset.name in old:
             dataset = first_split_only(dataset)
         if dataset.name in datasets or (dataset.name in old and task):
@@ -88,11 +94,12 @@ def make_plan(request: Request) -> Plan:
         if folder in request.rescore and dataset.name not in old:
             raise InputError(
                 f"--rescore {folder}: the run has not learned a site named '{dataset.name}'. "
-                f"It knows {', '.join(old) or 'none, as there is no --from'}."
+                + (f"Rename the folder to one of {', '.join(old)}." if old else "Give --from.")
             )
         datasets[dataset.name] = dataset
         fresh = {**describe(dataset), "task": task}
-        sites[dataset.name] = {**old.get(dataset.name, fresh), "folder": place}
+        now = {"query": fresh["query"], "gallery": fresh["gallery"], "folder": place}
+        sites[dataset.name] = {**old.get(dataset.name, fresh), **now}
 
     learned, unseen = _folders(request, recorded)
     for number, folder in enumerate(learned):
@@ -101,11 +108,10 @@ def make_plan(request: Request) -> Plan:
         add(folder, None)
 
     plan = Plan(request, tuple(sites.values()), datasets, inherited)
-    for dataset in plan.at_hand(range(max(finished, inherited) + 1, plan.task_count + 1)):
+    for dataset in plan.at_hand(range(finished + 1, plan.task_count + 1)):
         _require_batch(dataset, settings)
     for dataset in plan.at_hand([None]):
-        if not dataset.settings:
-            raise InputError(f"The unseen site '{dataset.name}' has no query that can be scored.")
+        require_scorable(dataset)
     return plan
 
 
@@ -122,7 +128,7 @@ def _folders(
 
     def find(name: str) -> Path:
         try:
-            return find_dataset(Path(data.root), name)
+            return find_dataset(Path(data.root).expanduser(), name)
         except InputError:
             if name in places and not places[name].exists():
                 return places[name]
@@ -149,7 +155,9 @@ def _inherited_sites(request: Request) -> dict[str, dict[str, Any]]:
         fixed.append("method")
     if fixed:
         listed = "; ".join(f"{name} is {changed[name][0]!r} there" for name in fixed)
-        raise InputError(f"This config cannot continue {parent.path}: {listed}. Omit --config.")
+        raise InputError(
+            f"This config cannot continue {parent.path}: {listed}. Leave those fields as they are."
+        )
     return {site["name"]: site for site in sites if site["task"]}
 
 

@@ -16,7 +16,7 @@ def cosines(rows: jax.Array, columns: jax.Array) -> jax.Array:
 
 def batch_norm(features: jax.Array) -> jax.Array:
     """The neck runs only in training, so it keeps no running statistics."""
-    return jax.nn.standardize(features, axis=0, epsilon=NECK_EPSILON, algorithm="stable")
+    return (features - features.mean(0)) * jax.lax.rsqrt(features.var(0) + NECK_EPSILON)
 
 
 def identity_loss(logits: jax.Array, people: jax.Array, smoothing: float) -> jax.Array:

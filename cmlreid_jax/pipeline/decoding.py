@@ -68,7 +68,9 @@ class _Helper:
         with theirs:
             # In a session of its own, the Ctrl-C that asks a run to save does not reach it.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__], stdin=theirs, start_new_session=True
+                [sys.executable, "-P", "-m", __name__],
+                stdin=theirs.fileno(),
+                start_new_session=True,
             )
         atexit.register(self.close)
 

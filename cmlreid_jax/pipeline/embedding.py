@@ -28,7 +28,8 @@ def embed_photos(
 ) -> np.ndarray:
     """f_v, at its own length, of photos 0 to `count - 1`, whole on every host.
 
-    `pixels` loads some of them by number. Each host decodes only its share. `poll` runs after each batch, and may raise to stop early.
+    `pixels` loads photos by number, and each host asks only for its share. `poll` runs after each
+    batch, and may raise to stop early.
     """
     batch_size = _batch_size(count, mesh.size)
     forward = _forward(tower, mesh)

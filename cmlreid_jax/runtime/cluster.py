@@ -24,7 +24,7 @@ import numpy as np
 from jax.errors import JaxRuntimeError
 from jax.experimental import multihost_utils
 
-from cmlreid_jax.errors import InputError, Interrupted, RunError
+from cmlreid_jax.errors import EXPECTED, InputError, exit_status
 from cmlreid_jax.files import write_text
 from cmlreid_jax.runtime.hardware import configure_jax
 from cmlreid_jax.runtime.mesh import make_mesh, place_rows, split_along
@@ -34,7 +34,6 @@ JOINING_TIMEOUTS = 5  # Hosts start at different times, and import from a busy f
 JAX_TIMEOUTS = 3  # JAX's own check aborts with a C++ stack, so it comes second.
 _POLL_SECONDS = 0.2
 _LAST_WORD_SECONDS = 3
-_STATUSES = {InputError: 2, RunError: 1, OSError: 1, Interrupted: 75, KeyboardInterrupt: 130}
 _CONTINUE = "A run continues from its last checkpoint with the same command."
 
 _watch: "_Watch | None" = None  # None unless there are several hosts
@@ -65,6 +64,12 @@ def start() -> None:
 
 def is_leader() -> bool:
     return jax.process_index() == 0
+
+
+def say(line: str) -> None:
+    """On host 0's standard error."""
+    if is_leader():
+        print(line, file=sys.stderr, flush=True)
 
 
 def any_host(flag: bool) -> bool:
@@ -115,10 +120,9 @@ def together() -> Iterator[None]:
         if "gloo" in f"{error} {error.__cause__}".lower() and not isinstance(error, InputError):
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             _watch.end(1, f"Another host has died or cannot be reached. {_CONTINUE}\n({cause})")
-        status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), None)
-        if status is None:
+        if not isinstance(error, EXPECTED):
             traceback.print_exc()
-        _watch.end(status or 1, str(error) or type(error).__name__)
+        _watch.end(exit_status(error), str(error) or type(error).__name__)
 
 
 class _Watch:

@@ -1,12 +1,16 @@
 """What a stage's steps report: checked for divergence, shown on a bar, and logged."""
 
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
 
 from cmlreid_jax.errors import RunError
 from cmlreid_jax.runtime.cluster import is_leader
@@ -16,14 +20,20 @@ LOGGED_POINTS_PER_STAGE = 500
 
 
 class Logs:
-    """TensorBoard scalars, written by host 0."""
+    """TensorBoard scalars, written by host 0. A full disk loses them, and a save reports it."""
 
     def __init__(self, writer: Any) -> None:
         self.writer = writer
 
     def write(self, section: str, values: Mapping[str, float], step: int) -> None:
-        for name, value in values.items() if self.writer else ():
-            self.writer.add_scalar(f"{section}/{name}", value, step)
+        if not self.writer:
+            return
+        summary = Summary(
+            value=[Summary.Value(tag=f"{section}/{n}", simple_value=v) for n, v in values.items()]
+        )
+        with suppress(OSError):
+            self.writer.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+            self.writer.flush()
 
 
 @contextmanager
@@ -31,10 +41,14 @@ def open_logs(folder: Path) -> Iterator[Logs]:
     if not is_leader():
         yield Logs(None)
         return
-    from tensorboardX import SummaryWriter
-
-    with SummaryWriter(str(folder), flush_secs=30) as writer:
+    folder.mkdir(exist_ok=True)
+    # SummaryWriter's thread dies on a full disk, and the run then waits for it for ever.
+    writer = EventsWriter(str(folder / "events"))
+    try:
         yield Logs(writer)
+    finally:
+        with suppress(OSError):
+            writer.close()
 
 
 class Monitor:

@@ -123,10 +123,10 @@ def _jit_step(
     ) -> tuple[TrainState, Report]:
         def objective(trained: Params, memory: Memory, batch: Batch) -> Any:
             # Sharded parameters are gathered whole, so that compute stays data-parallel.
-            gathered = jax.lax.with_sharding_constraint(
+            params, memory = jax.lax.with_sharding_constraint(
                 (join_params(trained, frozen), memory), whole
             )
-            return loss(*gathered, batch)
+            return loss(params, memory, batch)
 
         def step(state: TrainState, one: Feed) -> tuple[TrainState, Metrics]:
             augment_key, key = jax.random.split(jax.random.wrap_key_data(one.keys))

@@ -124,8 +124,12 @@ class Saver:
         if not is_leader():
             return
         workdir = self.workdir
-        stale = {*workdir.states_path.glob("*"), *workdir.path.glob(f"encoders/*{_UNFINISHED}")}
-        for path in stale - set(saved_states(workdir)[-1:]):
+        stale = [
+            path
+            for part in ("state", "encoders")
+            for path in workdir.path.glob(f"{part}/*{_UNFINISHED}")
+        ]
+        for path in stale + saved_states(workdir)[:-1]:
             shutil.rmtree(path, ignore_errors=True)
 
 

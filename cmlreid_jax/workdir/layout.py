@@ -90,4 +90,9 @@ class Workdir:
                 raise InputError(
                     f"Another job is writing to {self.path}. Wait for it, or use another --workdir."
                 ) from None
+            except OSError as error:
+                raise InputError(
+                    f"{self.path} cannot be locked ({error.strerror}). Use a file system with "
+                    "flock; Lustre needs the mount option of that name."
+                ) from error
             yield

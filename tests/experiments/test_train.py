@@ -220,3 +220,47 @@ def test_no_checkpoint_grows_with_the_photos_or_holds_pixels(tmp_path, tiny_run,
     fewer, more = saved_state(tmp_path / "run"), saved_state(tiny_run)
     assert {k: v.shape for k, v in fewer.items()} == {k: v.shape for k, v in more.items()}
     assert not any(leaf.dtype == np.uint8 or leaf.ndim > 3 for leaf in more.values())
+
+
+def test_an_override_may_hold_spaces(tmp_path, drawn_sites, capsys):
+    assert train(tmp_path, drawn_sites[0][:1], f"--config.casp.phrase={'long ' * 80}") == 2
+    assert "casp.phrase has 80 tokens" in capsys.readouterr().err
+
+
+def test_a_resumed_run_needs_no_photo_that_it_would_only_score(
+    tmp_path, tiny_run, drawn_sites, sites, capsys
+):
+    workdir = shutil.copytree(tiny_run, tmp_path / "run")
+    stopped = results(workdir)
+    del stopped["tasks"][1]
+    (workdir / "results.json").write_text(json.dumps(stopped))
+    (backup := workdir / "state/backup").mkdir()
+    photos_of(sites[0], "query")[0].unlink()
+    assert train(workdir, sites[:2], "--unseen", tmp_path / drawn_sites[1][0].name) == 0
+    assert list(results(workdir)["tasks"][1]["scores"]) == [sites[1].name]
+    assert capsys.readouterr().err.count("not re-scored") == 2 and backup.exists()
+
+
+def test_erased_test_people_do_not_pass_for_forgetting(tmp_path, tiny_run, sites, capsys):
+    manifest = sites[0] / "manifest.csv"
+    rows = list(csv.reader(manifest.read_text().splitlines()))
+    erased = sorted({row[1] for row in rows if row[-1] == "query"})[:4]
+    manifest.write_text("".join(",".join(row) + "\n" for row in rows if row[1] not in erased))
+    add = ("train", "--data", sites[2], "--workdir", tmp_path / "run", "--rescore", sites[0])
+    still = "--config.encoder.schedule.max_steps=1"
+    assert cmlreid(*add, "--from", tiny_run, still) == 0
+    run, name = results(tmp_path / "run"), sites[0].name
+    assert run["sites"][0]["query"]["people"] == 2 and name not in run["tasks"][0]["scores"]
+    drop = run["before"][name]["mAP"] - run["tasks"][2]["scores"][name]["mAP"]
+    assert run["tasks"][2]["forgetting"]["sites"][name]["mAP"] == pytest.approx(drop)
+    assert "encoder.schedule.max_steps is 1" in capsys.readouterr().err
+
+    assert cmlreid(*add, sites[1], "--from", tiny_run, still) == 2
+    assert f"began without '{sites[1].name}'" in capsys.readouterr().err
+
+    other = shutil.copytree(tiny_run, tmp_path / "other")
+    changed = results(other)
+    changed["tasks"][0]["seconds"] += 1
+    (other / "results.json").write_text(json.dumps(changed))
+    assert cmlreid(*add, "--from", other, still) == 2
+    assert "it was started with --from" in capsys.readouterr().err
