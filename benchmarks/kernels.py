@@ -12,6 +12,7 @@ import jax
 KINDS = {
     "attention": r"sdpa|fmha|flash",
     "matrix product": r"gemm|nvjet|cutlass|xmma|cublas|dot|matmul",
+    "product or reduction, on a CPU": r"ynn",
     "copy, transpose, cast": r"memcpy|memset|copy|transpose|convert|concatenate|slice|pad",
     "reduction": r"reduce|softmax",
     "element-wise and other": r"",

@@ -7,6 +7,7 @@ from cmlreid_jax.cli.train import add_config_argument, train_and_summarise
 
 TRAIN_PEOPLE, TEST_PEOPLE = 32, 24
 SHORTER = "encoder.schedule.min_steps=25,casp.schedule.min_steps=15"
+NOTE = "These people are drawn, not photographed. The scores say nothing about real cameras."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +25,6 @@ def run(arguments: argparse.Namespace) -> None:
     settings = load_settings(arguments.config, arguments.overrides)
     folder = arguments.workdir / "drawn-people"
     learned, unseen = draw_sites(folder, train_people=TRAIN_PEOPLE, test_people=TEST_PEOPLE)
-    print(
-        f"The people in this demo are drawn, not photographed: see {folder}.\n"
-        "Its scores show that the method learns, and say nothing about real cameras.\n",
-        flush=True,
-    )
-    train_and_summarise(
-        Request(settings, arguments.workdir, tuple(learned), tuple(unseen), score_before=True)
-    )
+    print(f"{NOTE}\nThey are in {folder}.\n", flush=True)
+    sites = tuple(learned), tuple(unseen)
+    train_and_summarise(Request(settings, arguments.workdir, *sites, score_before=True, note=NOTE))

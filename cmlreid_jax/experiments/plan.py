@@ -43,6 +43,7 @@ class Request:
     parent: Path | None = None  # a finished run to continue
     rescore: tuple[Path, ...] = ()  # the parent's sites whose test photos are at hand
     score_before: bool = False  # also score the encoder that the run starts from
+    note: str = ""  # shown at the top of the report
 
 
 @dataclass(frozen=True)

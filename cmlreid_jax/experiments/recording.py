@@ -113,6 +113,7 @@ def _first_results(plan: Plan, description: dict[str, Any]) -> dict[str, Any]:
         "sites": [{k: v for k, v in site.items() if k not in private} for site in plan.sites],
         "planned_tasks": plan.task_count,
         "inherited_tasks": plan.inherited,
+        "note": plan.request.note,
         "before": None,
         "tasks": _inherited_tasks(plan, description),
     }

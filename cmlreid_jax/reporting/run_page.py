@@ -23,6 +23,7 @@ def write_run_page(results: dict[str, Any], path: Path) -> None:
         path,
         "run.html",
         run=run,
+        note=results.get("note"),
         settings=flatten_values(results["settings"]),
         headlines=_headlines(run),
         curves=_curves(run),

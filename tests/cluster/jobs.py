@@ -173,7 +173,7 @@ def _leave_cluster():
 
 
 def _report_moments(tell):
-    from cmlreid_jax.experiments import run
+    from cmlreid_jax.experiments import recording, run
     from cmlreid_jax.training.loop import Loop
     from cmlreid_jax.training.monitor import Monitor
     from cmlreid_jax.workdir.checkpoints import Saver
@@ -214,7 +214,7 @@ def _report_moments(tell):
         learn(loop, *arguments)
         enter(TASKS, loop.state.where(), "unscored")
 
-    @around(run, "score_sites")
+    @around(recording, "score_sites")
     def _(score_sites, loop, *arguments):
         enter(SCORING, loop.state.where(), "")
         scores = score_sites(loop, *arguments)

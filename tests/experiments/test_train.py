@@ -61,7 +61,8 @@ def test_evaluate_needs_only_the_run_and_repeats_its_scores(tiny_run, drawn_site
 
 def test_the_demo_learns_and_says_that_its_people_are_drawn(tmp_path, capsys):
     assert cmlreid("demo", "--config", "tiny:method=sft", "--workdir", tmp_path) == 0
-    assert "drawn" in capsys.readouterr().out
+    assert "are drawn" in capsys.readouterr().out
+    assert "are drawn" in (tmp_path / "report.html").read_text()
     run = results(tmp_path)
     gains = [
         s["mAP"] - run["before"][name]["mAP"] for name, s in run["tasks"][-1]["scores"].items()
