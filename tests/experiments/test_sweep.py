@@ -32,7 +32,7 @@ def trained(monkeypatch):
 
     def train(plan):
         workdir = Workdir(plan.request.workdir)
-        workdir.write_description(admit(plan, workdir, 0))
+        workdir.write_description(admit(plan, workdir, 0).description)
         workdir.write_results({"tasks": [{}], "planned_tasks": 1})
         names.append(workdir.path.name)
 
