@@ -19,3 +19,8 @@ EXPECTED = tuple(_STATUSES)
 
 def exit_status(error: BaseException) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 1)
+
+
+def first_line(error: BaseException) -> str:
+    """What a library's error says, short enough to quote in a message."""
+    return (str(error).strip() or repr(error)).splitlines()[0]

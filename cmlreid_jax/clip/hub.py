@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from cmlreid_jax.errors import InputError
+from cmlreid_jax.errors import InputError, first_line
 from cmlreid_jax.files import replacing
 
 DEFAULT_WEIGHTS = "timm/vit_base_patch16_clip_224.openai"
@@ -49,9 +49,8 @@ def _download(repository: str) -> Path:
             snapshot_download(repository, allow_patterns=[*WEIGHT_FILES, *_TOKENIZER_FILES])
         )
     except Exception as error:  # The hub client's errors have no common base.
-        reason = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
         raise InputError(
             f"The CLIP weights '{repository}' are not a folder and could not be downloaded: "
-            f"{reason}\nOn a machine with a network run `cmlreid fetch-weights FOLDER`, "
+            f"{first_line(error)}\nOn a machine with a network run `cmlreid fetch-weights FOLDER`, "
             "then pass --config.model.weights=FOLDER."
         ) from error

@@ -9,6 +9,11 @@ from cmlreid_jax.clip.hub import DEFAULT_WEIGHTS
 Precision = Literal["auto", "bfloat16", "float32"]
 
 
+def site_names(listed: str) -> list[str]:
+    """The names in `data.order` or `data.unseen`."""
+    return listed.replace(",", " ").split()
+
+
 def bounded(default: Any, low: float, high: float = float("inf")) -> Any:
     return field(default=default, metadata={"range": (low, high)})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cmlreid_jax.config.fields import flatten, to_settings
-from cmlreid_jax.config.settings import Settings
+from cmlreid_jax.config.settings import Settings, site_names
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.reporting import paper
 
@@ -90,7 +90,7 @@ def _orders(
     settings: Settings, data: Sequence[Path], all_six: bool
 ) -> tuple[str, dict[str, tuple[Any, ...]]]:
     """The number of the order that was given, and the orders by number: folders, or names."""
-    sites = tuple(data or settings.data.order.replace(",", " ").split())
+    sites = tuple(data or site_names(settings.data.order))
     if not sites:
         raise InputError("There is nothing to learn. Give the sites' folders with --data.")
     for number, order in _PAPER_ORDERS.items():

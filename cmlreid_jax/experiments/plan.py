@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cmlreid_jax.config.fields import differences
-from cmlreid_jax.config.settings import Settings
+from cmlreid_jax.config.settings import Settings, site_names
 from cmlreid_jax.datasets.checks import require_scorable
 from cmlreid_jax.datasets.load import find_dataset, first_split_only, load_dataset
 from cmlreid_jax.datasets.summary import describe
@@ -135,7 +135,7 @@ def _folders(
                 return places[name]
             raise
 
-    order, unseen = (names.replace(",", " ").split() for names in (data.order, data.unseen))
+    order, unseen = site_names(data.order), site_names(data.unseen)
     if repeated := [name for name, count in Counter(order + unseen).items() if count > 1]:
         raise InputError(f"data.order and data.unseen name {repeated[0]} twice.")
     return list(map(find, order)), request.unseen or list(map(find, unseen))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cmlreid_jax.config.fields import differences
+from cmlreid_jax.config.settings import site_names
 from cmlreid_jax.errors import InputError, Interrupted
 from cmlreid_jax.experiments.admission import admit
 from cmlreid_jax.experiments.jobs import Job
@@ -68,7 +69,7 @@ def _has_other_sites(job: Job, workdir: Workdir) -> bool:
     def same(recorded: list[dict[str, Any]], folders: Sequence[Path], names: str) -> bool:
         if folders:
             return [site["folder"] for site in recorded] == [str(f.resolve()) for f in folders]
-        return [site["name"] for site in recorded] == names.replace(",", " ").split()
+        return [site["name"] for site in recorded] == site_names(names)
 
     learned, unseen = ([s for s in sites if bool(s["task"]) == part] for part in (True, False))
     return not (

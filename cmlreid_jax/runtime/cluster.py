@@ -24,7 +24,7 @@ import numpy as np
 from jax.errors import JaxRuntimeError
 from jax.experimental import multihost_utils
 
-from cmlreid_jax.errors import EXPECTED, InputError, exit_status
+from cmlreid_jax.errors import EXPECTED, InputError, exit_status, first_line
 from cmlreid_jax.files import write_text
 from cmlreid_jax.runtime.hardware import configure_jax
 from cmlreid_jax.runtime.mesh import make_mesh, place_rows, split_along
@@ -118,7 +118,7 @@ def together() -> Iterator[None]:
         if _watch is None:
             raise
         if "gloo" in f"{error} {error.__cause__}".lower() and not isinstance(error, InputError):
-            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            cause = first_line(error.__cause__ or error)
             _watch.end(1, f"Another host has died or cannot be reached. {_CONTINUE}\n({cause})")
         if not isinstance(error, EXPECTED):
             traceback.print_exc()

@@ -1,6 +1,6 @@
 """One data axis over every device, and how arrays lie on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,9 +11,10 @@ AXIS = "data"
 SMALLEST_SHARDED_LEAF = 1024  # values; below this a gather costs more than the memory saved
 
 
-def make_mesh() -> Mesh:
+def make_mesh(devices: Sequence[Any] = ()) -> Mesh:
+    """Over `devices`, or by default over all of the job's."""
     # Explicit axes, the default of `jax.make_mesh`, reject the triplet loss's f @ f.T.
-    return Mesh(np.array(jax.devices()), (AXIS,), axis_types=(AxisType.Auto,))
+    return Mesh(np.array(devices or jax.devices()), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

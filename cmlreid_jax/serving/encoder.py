@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh
+from jax.sharding import Mesh
 
 from cmlreid_jax.clip.weights import Params
 from cmlreid_jax.config.settings import Precision
@@ -16,7 +16,7 @@ from cmlreid_jax.evaluation.similarity import unit_rows
 from cmlreid_jax.pipeline.decoding import decode_photos
 from cmlreid_jax.pipeline.embedding import embed_photos, embed_test_photos
 from cmlreid_jax.runtime.hardware import build_towers
-from cmlreid_jax.runtime.mesh import AXIS, place
+from cmlreid_jax.runtime.mesh import make_mesh, place
 from cmlreid_jax.serving.photos import Photos, checked, source_of
 from cmlreid_jax.serving.weights import Weights, read_weights
 
@@ -29,7 +29,7 @@ class Encoder:
     ) -> None:
         model = replace(weights.model, precision=precision or weights.model.precision)
         self._tower = build_towers(model).image
-        self._mesh = mesh or _first_local_device()
+        self._mesh = mesh or make_mesh(jax.local_devices()[:1])
         self._params = place(_cast_kernels(weights.params, self._tower.dtype), self._mesh)
         self.source = weights.source
         self.size = model.size  # (height, width), to which every photo is resized
@@ -82,10 +82,6 @@ def load(
     if precision not in (None, *get_args(Precision)):
         raise InputError(f"precision is one of {get_args(Precision)}, not {precision!r}.")
     return Encoder(read_weights(run, task), precision, mesh)
-
-
-def _first_local_device() -> Mesh:
-    return Mesh(np.array(jax.local_devices()[:1]), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 def _cast_kernels(params: Params, dtype: Any) -> Params:

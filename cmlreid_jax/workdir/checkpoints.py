@@ -19,7 +19,7 @@ import orbax.checkpoint.experimental.v1 as ocp
 from cmlreid_jax.clip.weights import Params, load_clip
 from cmlreid_jax.config.fields import to_settings
 from cmlreid_jax.config.settings import Model
-from cmlreid_jax.errors import InputError, RunError
+from cmlreid_jax.errors import InputError, RunError, first_line
 from cmlreid_jax.runtime.cluster import is_leader
 from cmlreid_jax.workdir.layout import Workdir
 
@@ -62,7 +62,8 @@ def saved_states(workdir: Workdir) -> list[Path]:
 
 def write_failure(path: Path, error: Exception) -> RunError:
     code = re.search(r"(?:os_error_code='|Errno )(\d+)", str(error.__cause__ or error))
-    text = os.strerror(int(code[1])) if code else _first_line(error)  # TensorStore's is very long.
+    # TensorStore's own text is very long.
+    text = os.strerror(int(code[1])) if code else _storage_reason(error)
     return RunError(
         f"Could not write to {path}: {text}\nWhat was saved before is intact. "
         "Free some space or mend the disk, then run the same command again."
@@ -177,10 +178,9 @@ def _load(path: Path, shardings: Callable[[Any], Any] | None = None) -> tuple[di
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged folder.
         raise InputError(
-            f"The checkpoint {path} cannot be read: {_first_line(error)}\nCopy it again, whole."
+            f"The checkpoint {path} cannot be read: {_storage_reason(error)}\nCopy it again, whole."
         ) from error
 
 
-def _first_line(error: Exception) -> str:
-    cause = error.__cause__ or error
-    return (str(cause).strip() or repr(cause)).splitlines()[0].partition(" [source locations")[0]
+def _storage_reason(error: Exception) -> str:
+    return first_line(error.__cause__ or error).partition(" [source locations")[0]
