@@ -68,7 +68,7 @@ def _add_site(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Mem
 def _recentre(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
     """Training follows augmented photos; held-out ones, and the next site's, come unaugmented."""
     statistics = state_statistics.follow_drift(memory["statistics"], batch.inputs, momentum=1)
-    return params, {**memory, "statistics": statistics}
+    return params, {**memory, "statistics": state_statistics.limit_gap(statistics, batch.inputs)}
 
 
 def _split(stage: Stage, rounds: int) -> list[Stage]:

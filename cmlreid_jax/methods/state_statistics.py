@@ -13,6 +13,8 @@ import optax
 from cmlreid_jax.methods.stage import Memory
 
 DRAWS_PER_STATE = 32
+# In standard deviations. A boundary half-way along leaves 96% of the present state on its side.
+WIDEST_GAP = 3.5
 
 
 def empty(width: int) -> Memory:
@@ -54,6 +56,20 @@ def follow_drift(statistics: Memory, features: jax.Array, momentum: float) -> Me
         "variance": (1 - momentum) * statistics["variance"] + momentum * features.var(0),
         "task_mean": statistics["task_mean"] + drift,
     }
+
+
+def limit_gap(statistics: Memory, features: jax.Array) -> Memory:
+    """Draws the means toward the present site's `features`, until they are `WIDEST_GAP` apart.
+
+    Training brings the sites together by an amount that one site cannot show. So the direction
+    from one state to the other is kept, and its length is not trusted.
+    """
+    offset = statistics["means"][1] - statistics["means"][0]
+    direction = offset / (statistics["variance"] + 1e-6)
+    widest, gap = WIDEST_GAP * (features @ direction).std(), offset @ direction
+    kept = jnp.where(statistics["sites"].all() & (gap > widest), widest / gap, 1)
+    centre = features.mean(0)
+    return {**statistics, "means": centre + kept * (statistics["means"] - centre)}
 
 
 def standardise(statistics: Memory, features: jax.Array) -> jax.Array:
