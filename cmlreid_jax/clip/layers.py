@@ -26,6 +26,28 @@ def quick_gelu(values: jax.Array) -> jax.Array:
     return values * nn.sigmoid(QUICK_GELU_SLOPE * values)
 
 
+@jax.custom_vjp
+def _float32_product(rows: jax.Array, kernel: jax.Array) -> jax.Array:
+    return rows @ kernel
+
+
+def _product_gradients(saved: tuple[jax.Array, ...], error: jax.Array) -> tuple[jax.Array, ...]:
+    """On a CPU, XLA's quick library takes no transposed left side. The barrier makes it a copy."""
+    rows, kernel = saved
+    columns = jax.lax.platform_dependent(
+        rows.T, cpu=jax.lax.optimization_barrier, default=lambda columns: columns
+    )
+    return error @ kernel.T, columns @ error
+
+
+_float32_product.defvjp(lambda rows, kernel: (rows @ kernel, (rows, kernel)), _product_gradients)
+
+
+def _product(rows: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """Of two matrices. It takes `dot_general`'s place in a Dense layer."""
+    return _float32_product(rows, kernel) if kernel.dtype == jnp.float32 else rows @ kernel
+
+
 class _Qkv(nn.Module):
     """Keys and values of all the tokens, after the queries of the `kept` ones."""
 
@@ -39,7 +61,7 @@ class _Qkv(nn.Module):
 
         def project(tokens: jax.Array, first: int, count: int) -> list[jax.Array]:
             columns = slice(first * width, (first + count) * width)
-            rows = tokens.reshape(-1, width) @ kernel[:, columns].astype(self.dtype)
+            rows = _product(tokens.reshape(-1, width), kernel[:, columns].astype(self.dtype))
             rows += bias[columns].astype(self.dtype)
             return [part.reshape(tokens.shape) for part in jnp.split(rows, count, -1)]
 
@@ -62,7 +84,7 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
         width, kept = tokens.shape[-1], slice(*self.outputs)
-        dense = partial(nn.Dense, dtype=self.dtype)
+        dense = partial(nn.Dense, dtype=self.dtype, dot_general=_product)
 
         # Tokens are the rows of one matrix. XLA then fuses the biases and transposes nothing.
         normed = layer_norm("attention_norm", self.dtype)(tokens.reshape(-1, width))

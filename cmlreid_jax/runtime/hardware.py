@@ -1,6 +1,9 @@
 """What this machine does fastest, and the towers built to match."""
 
+import ctypes
 import os
+import platform
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,3 +80,18 @@ def configure_jax() -> None:
     if jax.config.values["jax_default_matmul_precision"] is None:
         # Accelerators round float32 products to 10 bits or fewer unless told not to.
         jax.config.update("jax_default_matmul_precision", "float32")
+    # Asking JAX for its devices would start its threads, and this must come before them.
+    if platform.libc_ver()[0] == "glibc" and not (find_spec("jax_plugins") or find_spec("libtpu")):
+        _reuse_freed_memory()
+
+
+def _reuse_freed_memory() -> None:
+    """On a CPU, XLA allocates each step's workspace anew.
+
+    glibc hands so large a block back to the kernel, which then spends a tenth of the next step
+    on clearing its pages.
+    """
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+    # Only the main arena can hold a block of over 64 MB.
+    for option, value in {arena_max: 1, mmap_max: 0, trim_threshold: -1}.items():
+        ctypes.CDLL(None).mallopt(option, value)
