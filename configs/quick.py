@@ -12,6 +12,7 @@ from cmlreid_jax.config.arguments import base_config, with_arguments
 
 def get_config(arguments: str = "") -> ConfigDict:
     config = base_config()
+    config.method = "cmlreid-plus"
     config.model.update(height=128, width=64)
     config.batch.images = 2
     config.encoder.frozen_blocks = 3

@@ -10,6 +10,7 @@ from cmlreid_jax.config.arguments import base_config, with_arguments
 
 def get_config(arguments: str = "") -> ConfigDict:
     config = base_config()
+    config.method = "cmlreid-plus"
     config.model.update(
         architecture="tiny", weights="random", height=32, width=16, precision="float32"
     )

@@ -16,7 +16,7 @@ def add_config_argument(parser: argparse.ArgumentParser, default: str | None = N
         "--config",
         default=default,
         metavar="C",
-        help="paper, quick, tiny or a file, with arguments (paper:order=2,method=lwf); "
+        help="paper, full, quick, tiny or a file, with arguments (paper:order=2,method=lwf); "
         "change any field with --config.FIELD=VALUE",
     )
     parser.set_defaults(overrides=[])
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     from cmlreid_jax.workdir.layout import Workdir
 
     if not (arguments.config or arguments.parent):
-        raise InputError("Give --config (paper, quick, tiny or a file), or --from RUN.")
+        raise InputError("Give --config (paper, full, quick, tiny or a file), or --from RUN.")
     config = arguments.config or Workdir(arguments.parent).settings()
     settings = load_settings(config, arguments.overrides)
     find_method(settings.method)

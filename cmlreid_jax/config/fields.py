@@ -68,7 +68,7 @@ def parse_value(name: str, text: str) -> Any:
     kind = require_field(name).type
     words = {"true": True, "false": False, "none": None}
     try:
-        if kind in (int, float, float | None, bool):
+        if kind in (int, float, float | None, bool, bool | None):
             return words[text.lower()] if text.lower() in words else float(text)
     except ValueError:
         pass
@@ -81,17 +81,17 @@ def check_value(name: str, value: Any) -> Any:
     kind, (low, high) = field.type, field.metadata.get("range", (-math.inf, math.inf))
     is_number = type(value) in (int, float) and math.isfinite(value) and low <= value <= high
     limits = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high}"
+    if value is None and kind in (float | None, bool | None):
+        return None
     if typing.get_origin(kind) is Literal:
         choices = typing.get_args(kind)
         valid, expected = value in choices, f"one of {', '.join(choices)}"
     elif kind is int:
         valid, expected = is_number and value % 1 == 0, f"a whole number, {limits}"
-    elif kind is bool:
-        valid, expected = value in (True, False), "true or false"
+    elif kind in (bool, bool | None):
+        kind, valid, expected = bool, value in (True, False), "true or false"
     elif kind is str:
         valid, expected = isinstance(value, str), "text"
-    elif value is None and kind == float | None:
-        return None
     else:
         kind, valid, expected = float, is_number, f"a number, {limits}"
     if not valid:

@@ -13,7 +13,7 @@ from cmlreid_jax.config.fields import to_settings
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.errors import InputError
 
-SHIPPED = ("paper", "quick", "tiny")
+SHIPPED = ("paper", "full", "quick", "tiny")
 
 
 def load_settings(config: str | Settings, overrides: Sequence[str] = ()) -> Settings:

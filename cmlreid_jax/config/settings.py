@@ -105,9 +105,14 @@ class Akfp:
 
 @dataclass(frozen=True)
 class Retention:
-    """Switches against forgetting that any method can use. None leaves it to the method."""
+    """cmlreid-plus's switches, which any method can use. None leaves it to the method."""
 
     fusion: float | None = bounded(None, 0, 1)
+    whitening: float | None = bounded(None, 0, 100)
+    whitened_loss: bool | None = None
+    contrast: bool | None = None
+    varied_views: bool | None = None
+    whole_photos: bool | None = None
     alarm_margin: float = bounded(2.0, 0, 100)
 
 

@@ -9,8 +9,9 @@ from cmlreid_jax.clip.image_tower import unit_length
 from cmlreid_jax.clip.weights import Clip
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.methods import losses, lwf
-from cmlreid_jax.methods.fine_tuning import classify, encode, fine_tuning_stage
+from cmlreid_jax.methods.fine_tuning import classify, encode, fine_tuning_stage, pair_loss
 from cmlreid_jax.methods.stage import Batch, Memory, Method, Outcome, Params, Stage, Task, Transform
+from cmlreid_jax.methods.whitening import in_loss_metric
 from cmlreid_jax.runtime.hardware import Towers
 
 VERTICES = 64
@@ -24,20 +25,20 @@ def build(settings: Settings, towers: Towers) -> Method:
         return {"graph": _new_graph(key, settings.model.shapes.embedding)}, {}
 
     def loss(params: Params, memory: Memory, batch: Batch) -> Outcome:
-        features = encode(towers, params["encoder"], batch.inputs).projected
+        plain = encode(towers, params["encoder"], batch.inputs).projected
+        features = in_loss_metric(params, plain)
         logits = classify(params["classifier"], features)
         nodes = (len(features) + VERTICES, features.shape[1])
         kept = jax.random.bernoulli(batch.key, 1 - DROPOUT, nodes)
         enriched = features + propagate(params["graph"], jax.lax.stop_gradient(features), kept)
-        distances = jax.nn.softplus(losses.euclidean_distances(enriched))
-        encoder = settings.encoder
+        smoothing = settings.encoder.label_smoothing
         terms = {
-            "identity": losses.identity_loss(logits, batch.people, encoder.label_smoothing),
-            "plasticity": losses.triplet_loss(distances, batch.people, encoder.triplet_margin),
+            "identity": losses.identity_loss(logits, batch.people, smoothing),
+            "plasticity": pair_loss(settings, enriched, batch.people, jax.nn.softplus),
         }
         total = terms["identity"] + terms["plasticity"]
         if "teacher" in params:
-            terms["distillation"] = lwf.distil(towers, params, batch.inputs, features)
+            terms["distillation"] = lwf.distil(towers, params, batch.inputs, plain)
             terms["stability"] = stability_loss(
                 params["graph"]["vertices"], params["teacher"]["vertices"]
             )

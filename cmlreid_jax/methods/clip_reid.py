@@ -13,7 +13,7 @@ from cmlreid_jax.clip.image_tower import unit_length
 from cmlreid_jax.clip.weights import Clip
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.methods import losses
-from cmlreid_jax.methods.fine_tuning import classify, encode, fine_tuning_stage
+from cmlreid_jax.methods.fine_tuning import classify, encode, fine_tuning_stage, pair_loss
 from cmlreid_jax.methods.schedules import count_steps, rate_multiplier
 from cmlreid_jax.methods.stage import (
     Batch,
@@ -26,6 +26,7 @@ from cmlreid_jax.methods.stage import (
     Task,
     Transform,
 )
+from cmlreid_jax.methods.whitening import in_loss_metric
 from cmlreid_jax.runtime.hardware import Towers
 
 PHRASE = "A photo of a person."
@@ -91,18 +92,13 @@ class ClipReid:
         def cross_entropy(logits: jax.Array) -> jax.Array:
             return losses.identity_loss(logits, batch.people, self.settings.encoder.label_smoothing)
 
-        def triplet(features: jax.Array) -> jax.Array:
-            distances = losses.euclidean_distances(features)
-            return losses.triplet_loss(
-                distances, batch.people, self.settings.encoder.triplet_margin
-            )
-
-        depths = encode(self.towers, params["encoder"], batch.inputs)
+        plain = encode(self.towers, params["encoder"], batch.inputs)
+        depths = plain._replace(projected=in_loss_metric(params, plain.projected))
         terms = {
             "identity": cross_entropy(classify(params["pooled_classifier"], depths.pooled))
             + cross_entropy(classify(params["classifier"], depths.projected)),
-            "triplet": jnp.stack([triplet(features) for features in depths]).sum(),
-            "image_to_text": cross_entropy(depths.projected @ params["person_texts"].T),
+            "triplet": jnp.stack([pair_loss(self.settings, f, batch.people) for f in depths]).sum(),
+            "image_to_text": cross_entropy(plain.projected @ params["person_texts"].T),
         }
         total = IDENTITY_WEIGHT * terms["identity"] + terms["triplet"] + terms["image_to_text"]
         return total, (memory, terms)

@@ -1,5 +1,6 @@
 """The encoder stage that every method starts from: L_id + L_triplet on f_v."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import cast
 
@@ -22,6 +23,7 @@ from cmlreid_jax.methods.stage import (
     Task,
     Transform,
 )
+from cmlreid_jax.methods.whitening import in_loss_metric
 from cmlreid_jax.runtime.hardware import Towers
 
 
@@ -39,14 +41,27 @@ def classify(classifier: Params, features: jax.Array) -> jax.Array:
     return (losses.batch_norm(features) * classifier["scale"]) @ classifier["kernel"]
 
 
+def pair_loss(
+    settings: Settings,
+    features: jax.Array,
+    people: jax.Array,
+    soften: Callable[[jax.Array], jax.Array] = lambda distances: distances,
+) -> jax.Array:
+    """L_triplet, or what `retention.contrast` puts in its place."""
+    if settings.retention.contrast:
+        return losses.photo_contrast(features, people)
+    distances = soften(losses.euclidean_distances(features))
+    return losses.triplet_loss(distances, people, settings.encoder.triplet_margin)
+
+
 def reid_losses(
     settings: Settings, params: Params, features: jax.Array, people: jax.Array
 ) -> Metrics:
+    features = in_loss_metric(params, features)
     logits = classify(params["classifier"], features)
-    distances = losses.euclidean_distances(features)
     return {
         "identity": losses.identity_loss(logits, people, settings.encoder.label_smoothing),
-        "triplet": losses.triplet_loss(distances, people, settings.encoder.triplet_margin),
+        "triplet": pair_loss(settings, features, people),
     }
 
 
@@ -73,7 +88,8 @@ def fine_tuning_stage(settings: Settings, towers: Towers, task: Task) -> Stage:
 @cache
 def _start_classifier(people: int) -> Transform:
     def start(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
-        classifier = class_mean_classifier(batch.inputs, batch.people, people)
+        features = in_loss_metric(params, batch.inputs)
+        classifier = class_mean_classifier(features, batch.people, people)
         return {**params, "classifier": classifier}, memory
 
     return Transform(start, photos=None)

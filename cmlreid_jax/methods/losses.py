@@ -7,6 +7,7 @@ import optax
 from cmlreid_jax.clip.image_tower import unit_length
 
 NECK_EPSILON = 1e-5
+CONTRAST_TEMPERATURE = 0.1
 MASKED = -1e9  # a finite stand-in for minus infinity, so that an empty row has no NaN
 
 
@@ -53,3 +54,14 @@ def contrastive_loss(logits: jax.Array, positive: jax.Array, counted: jax.Array)
         return -(weights * jax.nn.log_softmax(jnp.where(counted, logits, MASKED))).sum(1).mean()
 
     return one_way(logits) + one_way(logits.T)
+
+
+def photo_contrast(features: jax.Array, people: jax.Array) -> jax.Array:
+    """Each photo picks its person's other photos out of the batch, by cosine after the neck.
+
+    Unlike the batch-hard triplet, it gains nothing by drawing all the features together.
+    """
+    standardised = batch_norm(features)
+    logits = cosines(standardised, standardised) / CONTRAST_TEMPERATURE
+    others = ~jnp.eye(len(people), dtype=bool)
+    return contrastive_loss(logits, people[:, None] == people, others) / 2

@@ -1,10 +1,10 @@
 """The methods by name. Each is imported when it is used, so that a mistyped name fails at once."""
 
 import importlib
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from cmlreid_jax.config.settings import Settings
+from cmlreid_jax.config.settings import Retention, Settings
 from cmlreid_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,13 +14,21 @@ if TYPE_CHECKING:
 
 class Entry(NamedTuple):
     module: str  # in this package, with `build(settings, towers) -> Method`
-    retention: tuple[tuple[str, Any], ...] = ()  # for the switches that the config leaves unset
+    retention: Retention = Retention()  # for the switches that the config leaves unset
     pools_sites: bool = False  # one task of all the sites
 
 
+_PLUS = Retention(
+    fusion=0.5,
+    whitening=1.0,
+    whitened_loss=True,
+    contrast=True,
+    varied_views=True,
+    whole_photos=True,
+)
 METHODS = {
     "cmlreid": Entry("cmlreid"),
-    "cmlreid-plus": Entry("cmlreid", retention=(("fusion", 0.5),)),
+    "cmlreid-plus": Entry("cmlreid", retention=_PLUS),
     "sft": Entry("sft"),
     "lwf": Entry("lwf"),
     "aka": Entry("aka"),
@@ -39,6 +47,7 @@ def build_method(settings: Settings, towers: "Towers") -> "Method":
     from cmlreid_jax.methods.retention import with_retention
 
     entry = find_method(settings.method)
+    given = {name: value for name, value in asdict(settings.retention).items() if value is not None}
+    settings = replace(settings, retention=replace(entry.retention, **given))
     method = importlib.import_module(f"cmlreid_jax.methods.{entry.module}").build(settings, towers)
-    unset = {name: v for name, v in entry.retention if getattr(settings.retention, name) is None}
-    return with_retention(method, replace(settings.retention, **unset))
+    return with_retention(method, settings.retention)

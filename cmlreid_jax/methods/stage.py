@@ -78,8 +78,11 @@ class Stage:
     steps: int
     schedule: Callable[[int], float]  # a step's multiplier on every group's rate
     loss: Loss
-    before: tuple[Transform, ...] = ()  # These must leave the encoder as it is.
+    # Features are cached, so once a task has read some, these must leave the encoder as it is.
+    before: tuple[Transform, ...] = ()
     after: tuple[Transform, ...] = ()
+    varied_views: bool = False  # A person's photos in a batch differ in camera and outfit.
+    whole_photos: bool = False  # Augmentation erases nothing.
 
     @property
     def trains_encoder(self) -> bool:

@@ -22,6 +22,7 @@ class TrainingPhotos:
         labels = [site.labels[site.train] for site in sites]
         self.people = _number(self.site, np.concatenate([part.people for part in labels]))
         self.outfits = _number(self.people, np.concatenate([part.outfits for part in labels]))
+        self.cameras = _number(self.site, np.concatenate([part.cameras for part in labels]))
         self.states = np.array([STATES.index(site.state) for site in sites], np.int32)[self.site]
         capacity = min(len(self), cache_bytes // (size[0] * size[1] * 3))
         self.cache = np.empty((capacity, *size, 3), np.uint8)

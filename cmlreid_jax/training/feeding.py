@@ -79,11 +79,13 @@ class Feeder:
     ) -> Callable[[int], Feed]:
         """The function from a step's number to the feed of `steps` steps that starts there."""
         seed = (self.settings.seed, position.task, position.stage)
-        sampler = Sampler(self.photos.people, self.settings.batch, seed)
+        photos = self.photos
+        views = np.stack([photos.cameras, photos.outfits], 1) if stage.varied_views else None
+        sampler = Sampler(photos.people, self.settings.batch, seed, views)
         sharding = split_along(self.mesh, axis=1)
         load: Callable[[np.ndarray], np.ndarray]
         if stage.reads == "images":
-            load, shape = self.photos.batch, self.photos.cache.shape[1:]
+            load, shape = photos.batch, photos.cache.shape[1:]
         else:
             features = self.features(encoder)
             load, shape = features.__getitem__, features.shape[1:]

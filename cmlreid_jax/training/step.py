@@ -1,7 +1,7 @@
 """The one sharded step, which every stage of every method goes through."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -64,6 +64,8 @@ class Step:
 
 def make_step(stage: Stage, settings: Settings, mesh: Mesh) -> Step:
     augmentation = settings.augmentation if stage.reads == "images" else None
+    if augmentation and stage.whole_photos:
+        augmentation = replace(augmentation, erasing=0.0)
     layout = _Layout(mesh, settings.shard_parameters)
     tune = stage.reads == "features" and compute_dtype(settings.model) == jnp.bfloat16
     jitted = _jit_step(stage.loss, tuple(stage.trains.items()), augmentation, layout, tune)

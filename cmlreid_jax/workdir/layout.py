@@ -12,8 +12,8 @@ from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.files import read_document, write_document
 
-DESCRIPTION_VERSION = 1
-RESULTS_VERSION = 1
+DESCRIPTION_VERSION = 2
+RESULTS_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Workdir:
             raise InputError(
                 f"{self.path} is not a run: it has no run.json. Give a work directory."
             )
-        return read_document(self.description_path, DESCRIPTION_VERSION)
+        return _upgraded(read_document(self.description_path, DESCRIPTION_VERSION))
 
     def settings(self) -> Settings:
         return to_settings(self.description()["settings"])
@@ -63,7 +63,7 @@ class Workdir:
     def results(self) -> dict[str, Any] | None:
         """None until something is scored."""
         exists = self.results_path.exists()
-        return read_document(self.results_path, RESULTS_VERSION) if exists else None
+        return _upgraded(read_document(self.results_path, RESULTS_VERSION)) if exists else None
 
     def is_finished(self) -> bool:
         results = self.results()
@@ -96,3 +96,13 @@ class Workdir:
                     "flock; Lustre needs the mount option of that name."
                 ) from error
             yield
+
+
+def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, cmlreid-plus was fusion alone: its other switches were off, not unset."""
+    settings = document.get("settings", {})
+    if settings.get("method") == "cmlreid-plus":
+        switches = ("whitened_loss", "contrast", "varied_views", "whole_photos")
+        off = {"whitening": 0.0, **dict.fromkeys(switches, False)}
+        settings["retention"] = off | settings.get("retention", {})
+    return document
