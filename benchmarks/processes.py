@@ -95,7 +95,7 @@ def _commands(base: Path) -> list[list[Any]]:
     site, run, index = base / "site", base / "run", base / "index"
     return [
         ["check-data", site],
-        ["train", "--config", "tiny", "--data", site, "--workdir", run],
+        ["train", "--config", "tiny:method=cmlreid", "--data", site, "--workdir", run],
         ["evaluate", run, "--data", site],
         ["embed", run, site, "--out", base / "embeddings.npz"],
         ["index", "add", index, site / "gallery", "--run", run],

@@ -40,7 +40,7 @@ class Workload:
 
     def config(self) -> list[str]:
         """A shipped config's name, then its overrides."""
-        name = "tiny" if self.tiny else "paper"
+        name = "tiny:method=cmlreid" if self.tiny else "paper"
         return [name, "--config.model.weights=random", f"--config.model.precision={self.precision}"]
 
     def settings(self, small_batch: bool = False) -> Settings:

@@ -1,9 +1,10 @@
-"""Files that appear whole or not at all, versioned JSON documents, and safe CSV cells."""
+"""Files that appear whole or not at all, locks, versioned JSON documents, and safe CSV cells."""
 
+import fcntl
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,31 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_lock(folder: Path, when_taken: Callable[[], None]) -> Iterator[None]:
+    """One writer at a time. The next waits, unless its `when_taken` raises.
+
+    The system drops the lock when its holder dies.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / ".lock").open("a")
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            when_taken()
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            raise InputError(
+                f"{folder} cannot be locked ({error.strerror}). Use a file system with "
+                "flock; Lustre needs the mount option of that name."
+            ) from error
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

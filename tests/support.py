@@ -4,7 +4,8 @@ import numpy as np
 
 from cmlreid_jax.cli.main import main
 
-FEW_STEPS = "tiny:encoder.schedule.max_steps=4,casp.schedule.max_steps=4"
+FEW_STEPS_PLUS = "tiny:encoder.schedule.max_steps=4,casp.schedule.max_steps=4"
+FEW_STEPS = f"{FEW_STEPS_PLUS},method=cmlreid"
 
 
 def cmlreid(*arguments):

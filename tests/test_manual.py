@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cmlreid_jax.cli.main import COMMANDS
-from tests.support import FEW_STEPS, cmlreid
+from tests.support import FEW_STEPS_PLUS, cmlreid
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "data/README.md"]
@@ -33,7 +33,7 @@ def test_the_readme_and_then_the_guide_run_as_written(tmp_path, drawn_sites, mon
             continue
         for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
             if program == "cmlreid" and "paper" not in " ".join(words):
-                assert cmlreid(*(FEW_STEPS if word == "quick" else word for word in words)) == 0
+                assert cmlreid(*(FEW_STEPS_PLUS if w == "quick" else w for w in words)) == 0
     assert Path("runs/v2/encoders/task-3").is_dir() and Path("encoder-v2.stablehlo").exists()
 
 

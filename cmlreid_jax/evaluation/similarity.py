@@ -1,12 +1,12 @@
 """Cosine similarities of every query with every gallery photo, a block of queries at a time."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from cmlreid_jax.cores import usable_cores
 from cmlreid_jax.errors import InputError
 
 BLOCK_SIMILARITIES = 2**26  # 256 MB
@@ -57,6 +57,6 @@ def for_each_row(work: Callable[[int], None], block: np.ndarray) -> None:
             work(row)
 
     # The rest of a row's work holds the interpreter's lock, which more threads only fight over.
-    threads = min(os.cpu_count() or 1, 8, 1 + block.shape[1] // 10_000)
+    threads = usable_cores(min(8, 1 + block.shape[1] // 10_000))
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(share, np.array_split(np.arange(len(block)), threads)))

@@ -26,16 +26,16 @@ def with_retention(method: Method, retention: Retention) -> Method:
         made = list(map(fed, method.stages(task)))
         if retention.fusion and task.index:
             made = _fused(made, retention.fusion)
-        # The run that this one continues may have whitened, whatever this one does.
-        before, after = [Transform(whitening.restore_layers)] if task.index else [], []
+        before, after = [], []
+        if task.index:  # The run that this one continues may have whitened, even if this does not.
+            undo = whitening.restore_layers if retention.whitening else whitening.forget_sites
+            before.append(Transform(undo))
         if retention.whitened_loss:
             before.append(Transform(whitening.set_loss_metric, photos=None))
             after.append(Transform(whitening.drop_loss_metric))
         if retention.whitening:
             before.append(Transform(whitening.begin_site, photos=None))
             after.append(finish_site)
-        elif task.index:
-            before.append(Transform(whitening.forget_sites))
         made[0] = replace(made[0], before=(*before, *made[0].before))
         made[-1] = replace(made[-1], after=(*made[-1].after, *after))
         return made

@@ -71,6 +71,7 @@ def restore_layers(params: Params, memory: Memory, batch: Batch) -> tuple[Params
 
 def forget_sites(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
     """A task with no whitening cannot keep the centre up to date."""
+    params, memory = restore_layers(params, memory, batch)
     return params, {name: part for name, part in memory.items() if name != "whitening"}
 
 

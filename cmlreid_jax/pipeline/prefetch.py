@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import grain
 from tqdm import tqdm
 
+from cmlreid_jax.cores import usable_cores
 from cmlreid_jax.runtime.cluster import is_leader
-from cmlreid_jax.runtime.hardware import worker_threads
 
 Item = TypeVar("Item")
 
@@ -20,7 +20,8 @@ def prefetched(make: Callable[[int], Item], numbers: range) -> Iterator[Iterator
     if len(numbers) <= 1:
         yield map(make, numbers)
         return
-    options = grain.ReadOptions(worker_threads(), prefetch_buffer_size=worker_threads() + 1)
+    threads = usable_cores(at_most=12)
+    options = grain.ReadOptions(threads, prefetch_buffer_size=threads + 1)
     source = grain.MapDataset.range(numbers.start, numbers.stop, numbers.step)
     iterator = iter(source.map(make).to_iter_dataset(options))
     try:

@@ -66,11 +66,6 @@ def describe_hardware(model: Model) -> dict[str, Any]:
     }
 
 
-def worker_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 12)
-
-
 def configure_jax() -> None:
     """Process-wide choices, for the command line. The user's own JAX settings win."""
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -4,7 +4,6 @@ A change writes new parts, replaces the document, and only then deletes the part
 So a reader needs no lock, and a writer that dies leaves the last whole index.
 """
 
-import fcntl
 import logging
 import os
 import uuid
@@ -17,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from cmlreid_jax.errors import InputError
-from cmlreid_jax.files import read_document, replacing, write_document
+from cmlreid_jax.files import folder_lock, read_document, replacing, write_document
 from cmlreid_jax.serving.source import Source
 
 INDEX_VERSION = 1
@@ -85,18 +84,10 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """One writer at a time; the next waits. The system drops the lock when its holder dies."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = (self.folder / ".lock").open("a")
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from error
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                logging.getLogger(__name__).warning("Waiting for a writer of %s.", self.folder)
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        def announce_wait() -> None:
+            logging.getLogger(__name__).warning("Waiting for a writer of %s.", self.folder)
+
+        with folder_lock(self.folder, announce_wait):
             try:
                 yield
             finally:

@@ -1,8 +1,6 @@
 """Where things lie in a work directory, and its two JSON documents. No JAX."""
 
-import fcntl
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 from cmlreid_jax.config.fields import to_settings
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.errors import InputError
-from cmlreid_jax.files import read_document, write_document
+from cmlreid_jax.files import folder_lock, read_document, write_document
 
 DESCRIPTION_VERSION = 2
 RESULTS_VERSION = 2
@@ -75,27 +73,13 @@ class Workdir:
     def write_results(self, results: dict[str, Any]) -> None:
         write_document(self.results_path, results, RESULTS_VERSION)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """One writer at a time. The system drops the lock when its holder dies."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = (self.path / ".lock").open("a")
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error}. Choose another.") from error
-        with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(
-                    f"Another job is writing to {self.path}. Wait for it, or use another --workdir."
-                ) from None
-            except OSError as error:
-                raise InputError(
-                    f"{self.path} cannot be locked ({error.strerror}). Use a file system with "
-                    "flock; Lustre needs the mount option of that name."
-                ) from error
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        def refuse() -> None:
+            raise InputError(
+                f"Another job is writing to {self.path}. Wait for it, or use another --workdir."
+            )
+
+        return folder_lock(self.path, refuse)
 
 
 def _upgraded(document: dict[str, Any]) -> dict[str, Any]:

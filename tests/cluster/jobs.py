@@ -99,7 +99,7 @@ def run_on_hosts(arguments, folder, variables=(), **options):
     ]
 
 
-def training(workdir, sites, *more, method="cmlreid", tasks=2):
+def training(workdir, sites, *more, method="cmlreid-plus", tasks=2):
     """The arguments of a short run, with an unseen site and a save every fourth step."""
     learned, unseen = sites
     steps = "encoder.schedule.max_steps=6,casp.schedule.max_steps=6,checkpoints.every_steps=4"

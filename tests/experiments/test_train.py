@@ -204,7 +204,7 @@ def test_what_cannot_continue_a_run(tmp_path, tiny_run, drawn_sites, capsys, sit
 
 
 def test_fusion_blends_the_old_encoder_with_the_new(tmp_path, tiny_run, drawn_sites):
-    config = f"{FEW_STEPS},method=cmlreid-plus,retention.fusion=0.25"
+    config = f"{FEW_STEPS},retention.fusion=0.25"
     assert train(tmp_path, drawn_sites[0][:2], config=config) == 0
     old, new, fused = encoder(tiny_run, 1), encoder(tiny_run, 2), encoder(tmp_path)
     for path in old:

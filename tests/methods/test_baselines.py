@@ -5,10 +5,11 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from scipy.linalg import sqrtm
 from scipy.special import expit, log_softmax, softmax
 
 from cmlreid_jax.clip.weights import load_clip
-from cmlreid_jax.config.settings import BatchShape, Encoder, Model, Settings
+from cmlreid_jax.config.settings import BatchShape, Encoder, Model, Retention, Settings
 from cmlreid_jax.methods import aka, lwf
 from cmlreid_jax.methods.registry import build_method
 from cmlreid_jax.methods.stage import Batch, SiteSize, Task
@@ -227,3 +228,36 @@ def test_clip_reid_encoder_loss():
     total = 0.25 * expected["identity"] + expected["triplet"] + expected["image_to_text"]
     assert loss_of(stage, params) == pytest.approx(expected | {"total": total}, rel=1e-4)
     assert set(transformed(stage.after, params)) == {"encoder", "text"}
+
+
+def contrast(features):
+    unit = neck(features) / np.linalg.norm(neck(features), axis=1, keepdims=True)
+    terms = []
+    for anchor in range(8):
+        others = [photo for photo in range(8) if photo != anchor]
+        terms.append(-log_softmax(unit[others] @ unit[anchor] / 0.1)[others.index(anchor ^ 1)])
+    return np.mean(terms)
+
+
+@pytest.mark.parametrize("name", ["sft", "lwf", "aka", "clip-reid", "cmlreid"])
+def test_any_method_takes_its_losses_in_the_new_sites_metric(name):
+    settings = replace(
+        SETTINGS, method=name, retention=Retention(whitened_loss=True, contrast=True)
+    )
+    method = build_method(settings, TOWERS)
+    params, memory = jax.jit(lambda key: method.init(key, CLIP))(jax.random.key(0))
+    params = {"encoder": CLIP.image_params(), **params}
+    stages, (*earlier, plain) = method.stages(Task(0, (SiteSize(8, 4),))), depths(params)
+    for transform in (transform for stage in stages for transform in stage.before):
+        params, memory = jax.jit(transform.apply)(params, memory, batch_of(plain))
+    _, (_, terms) = jax.jit(stages[-1].loss)(params, memory, batch_of(PIXELS))
+
+    gaps = plain[::2] - plain[1::2]
+    features = plain @ np.linalg.inv(sqrtm(np.eye(32) + 32 * gaps.T @ gaps / np.sum(gaps**2))).real
+    identity, pairs = smoothed_cross_entropy(head(params["classifier"], features)), [features]
+    if name == "clip-reid":
+        identity += smoothed_cross_entropy(head(params["pooled_classifier"], earlier[1]))
+        pairs += earlier
+    assert terms["identity"] == pytest.approx(identity, rel=1e-3)
+    if name != "aka":  # Its pair loss is on the graph's output.
+        assert terms["triplet"] == pytest.approx(sum(map(contrast, pairs)), rel=1e-3)

@@ -89,7 +89,7 @@ class Case:
     """A method with every learned parameter and statistic away from its start."""
 
     def __init__(self, arguments=""):
-        self.settings = settings = load_settings(f"tiny:{arguments}")
+        self.settings = settings = load_settings(f"tiny:method=cmlreid,{arguments}")
         self.towers = build_towers(settings.model)
         self.method, self.casp = build_method(settings, self.towers), Casp(settings, self.towers)
         self.clip = load_clip("random", settings.model.shapes, settings.model.size)
@@ -226,6 +226,19 @@ def test_the_absent_state_drifts_with_the_present_one():
     assert statistics["means"].tolist() == [[3], [10]]
     statistics = state_statistics.follow_drift(statistics, jnp.array([[11], [17]]), 0.5)
     assert statistics["means"].tolist() == [[5], [12]] and statistics["variance"].tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("absent", "sites", "expected"), [(30, [1, 1], 17), (15, [1, 1], 15), (30, [1, 0], 30)]
+)
+def test_the_absent_state_is_kept_within_three_and_a_half_deviations(absent, sites, expected):
+    statistics = {
+        "means": jnp.array([[10.0], [absent]]),
+        "sites": jnp.array(sites),
+        "variance": jnp.array([4.0]),
+    }
+    limited = state_statistics.limit_gap(statistics, jnp.array([[8.0], [12.0]]))
+    np.testing.assert_allclose(limited["means"], [[10], [expected]], rtol=1e-6)
 
 
 def test_the_state_loss_counts_seen_states_only():

@@ -30,6 +30,26 @@ def test_a_batch_is_p_people_with_k_photos(counts, step):
         assert len(set(group)) == min(4, counts[person])
 
 
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.lists(st.integers(1, 7), min_size=3, max_size=12), st.integers(0, 1000))
+def test_varied_views_repeat_no_camera_while_another_is_left(counts, step):
+    random = np.random.default_rng(step)
+    people = random.permutation(np.repeat(np.arange(len(counts)), counts))
+    cameras = random.integers(0, 5, (len(people), 1))
+    for group in Sampler(people, BatchShape(3, 4), (0,), cameras).rows(step).reshape(3, 4):
+        (person,) = set(people[group])
+        assert len(set(group)) == min(4, counts[person])
+        assert len(np.unique(cameras[group])) == min(4, len(np.unique(cameras[people == person])))
+
+
+def test_varied_views_differ_in_camera_and_outfit_at_once_and_use_every_photo():
+    views = np.array([(camera, outfit) for camera in (0, 1) for outfit in (0, 1, 2)] * 2)
+    sampler = Sampler(np.repeat([0, 1], 6), BatchShape(2, 2), (0,), views)
+    pairs = np.concatenate([sampler.rows(step) for step in range(40)]).reshape(-1, 2)
+    assert (views[pairs[:, 0]] != views[pairs[:, 1]]).all()
+    assert set(pairs.ravel()) == set(range(12))
+
+
 def test_a_pass_sees_everyone_once_and_depends_only_on_seed_and_step():
     people = np.repeat(np.arange(12), 5)
     sampler = Sampler(people, BatchShape(4, 2), (0,))
