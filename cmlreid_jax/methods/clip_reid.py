@@ -128,8 +128,8 @@ def _init(key: jax.Array, clip: Clip) -> tuple[Params, Memory]:
 
 def _start_pooled_classifier(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
     """Only f_v is cached, so its classifier is carried back through its neck and the projection."""
-    deviations = jnp.sqrt(batch.inputs.var(0) + losses.NECK_EPSILON)
-    projection = params["encoder"]["projection"]["kernel"]
+    deviations = losses.deviations(in_loss_metric(params, batch.inputs))
+    projection = in_loss_metric(params, params["encoder"]["projection"]["kernel"])
     kernel = projection / deviations @ params["classifier"]["kernel"]
     classifier = {"scale": jnp.ones(len(kernel)), "kernel": unit_length(kernel.T).T}
     return {**params, "pooled_classifier": classifier}, memory

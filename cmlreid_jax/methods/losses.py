@@ -15,6 +15,11 @@ def cosines(rows: jax.Array, columns: jax.Array) -> jax.Array:
     return unit_length(rows) @ unit_length(columns).T
 
 
+def deviations(features: jax.Array) -> jax.Array:
+    """What the neck divides by."""
+    return jnp.sqrt(features.var(0) + NECK_EPSILON)
+
+
 def batch_norm(features: jax.Array) -> jax.Array:
     """The neck runs only in training, so it keeps no running statistics."""
     return (features - features.mean(0)) * jax.lax.rsqrt(features.var(0) + NECK_EPSILON)

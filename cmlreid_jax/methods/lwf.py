@@ -14,6 +14,7 @@ from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.methods import losses
 from cmlreid_jax.methods.fine_tuning import encode, fine_tuning_stage, reid_losses
 from cmlreid_jax.methods.stage import Batch, Memory, Method, Outcome, Params, Stage, Task, Transform
+from cmlreid_jax.methods.whitening import in_loss_metric
 from cmlreid_jax.runtime.hardware import Towers
 
 TEMPERATURE = 2.0
@@ -60,6 +61,10 @@ def with_teacher(stage: Stage) -> Stage:
     def keep_teacher(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
         last = params["classifier"]
         heads = last["scale"][:, None] * last["kernel"]
+        if "loss_metric" in last:  # From the neck of the whitened f_v to that of the plain one.
+            plain, whitened = batch.inputs, in_loss_metric(last, batch.inputs)
+            metric = losses.deviations(plain)[:, None] * last["loss_metric"]
+            heads = metric / losses.deviations(whitened) @ heads
         if "old_heads" in params:
             heads = jnp.concatenate([params["old_heads"], heads], axis=1)
         # Frozen blocks are shared with the student, so they are neither copied nor run twice.
@@ -77,6 +82,7 @@ def with_teacher(stage: Stage) -> Stage:
     return replace(
         stage,
         trains={**stage.trains, "old_heads": stage.trains["classifier"]},
-        before=(Transform(keep_teacher), *stage.before),  # First: the next replaces the classifier.
+        # First: the next replaces the classifier.
+        before=(Transform(keep_teacher, photos=None), *stage.before),
         after=(*stage.after, Transform(drop_teacher)),
     )

@@ -32,7 +32,7 @@ def with_retention(method: Method, retention: Retention) -> Method:
             before.append(Transform(undo))
         if retention.whitened_loss:
             before.append(Transform(whitening.set_loss_metric, photos=None))
-            after.append(Transform(whitening.drop_loss_metric))
+            after.append(Transform(whitening.retire_loss_metric))
         if retention.whitening:
             before.append(Transform(whitening.begin_site, photos=None))
             after.append(finish_site)

@@ -88,8 +88,13 @@ def set_loss_metric(params: Params, memory: Memory, batch: Batch) -> tuple[Param
     return {**params, "loss_metric": shrinking(scatter)}, memory
 
 
-def drop_loss_metric(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
-    return {name: part for name, part in params.items() if name != "loss_metric"}, memory
+def retire_loss_metric(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
+    """It stays with the classifier that learned in it, where a method keeps that."""
+    params = dict(params)
+    metric = params.pop("loss_metric", None)
+    if "classifier" in params:
+        params["classifier"] = {**params["classifier"], "loss_metric": metric}
+    return params, memory
 
 
 def in_loss_metric(params: Params, features: jax.Array) -> jax.Array:

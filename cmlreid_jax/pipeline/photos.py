@@ -1,5 +1,6 @@
 """A task's training photos: their labels, and their pixels decoded once into a bounded cache."""
 
+import mmap
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,8 +25,11 @@ class TrainingPhotos:
         self.outfits = _number(self.people, np.concatenate([part.outfits for part in labels]))
         self.cameras = _number(self.site, np.concatenate([part.cameras for part in labels]))
         self.states = np.array([STATES.index(site.state) for site in sites], np.int32)[self.site]
-        capacity = min(len(self), cache_bytes // (size[0] * size[1] * 3))
-        self.cache = np.empty((capacity, *size, 3), np.uint8)
+        photo_bytes = size[0] * size[1] * 3
+        capacity = min(len(self), cache_bytes // photo_bytes)
+        # Not from the heap, so that the pixels go back to the system when their task ends.
+        pages = mmap.mmap(-1, max(capacity * photo_bytes, 1), flags=mmap.MAP_PRIVATE)
+        self.cache = np.ndarray((capacity, *size, 3), np.uint8, pages)
         self.cached = np.zeros(len(self), bool)
 
     def __len__(self) -> int:

@@ -205,6 +205,7 @@ def _analyses(setup: Setup) -> list[Table]:
 
 def _analysed(setup: Setup) -> Variant:
     variants = [setup.variant(method) for method in ("cmlreid", "cmlreid-plus")]
+    variants += [variant for variant in compared(setup) if variant.method == "cmlreid-plus"]
     return next(filter(setup.runs, variants), variants[0])
 
 

@@ -144,7 +144,12 @@ def _varied_settings(run: Run) -> tuple[Change, ...]:
 def _usual_values(runs: Sequence[Run]) -> dict[str, Any]:
     """The paper's values, unless a whole sweep had another: most variants share it, and two do."""
     variants = {(run.settings["method"], run.order, _varied_settings(run)) for run in runs}
-    counts = Counter(change for _, _, changes in variants for change in changes)
+    counts = Counter(
+        (field, value)
+        for _, _, changes in variants
+        for field, value in changes
+        if value or not field.startswith("retention.")  # A switch that is off is an ablation.
+    )
     usual = {field: DEFAULTS[field] for field, _ in _varied_settings(runs[0])}
     return usual | dict(
         change

@@ -6,7 +6,7 @@ from tests.cluster.killing import Ordeal
 
 @pytest.fixture(scope="session")
 def ordeal(tmp_path_factory, drawn_sites):
-    return Ordeal(tmp_path_factory.mktemp("ordeal"), drawn_sites, "cmlreid")
+    return Ordeal(tmp_path_factory.mktemp("ordeal"), drawn_sites, "cmlreid-plus")
 
 
 @pytest.fixture(scope="session")

@@ -67,7 +67,8 @@ def test_the_analyses_read_f_v_from_before_the_whitening(whitened_run, tiny_run)
         flat(Workdir(run).results()["tasks"][1]["analyses"]["projection_weights"])
         for run in (whitened_run, tiny_run)
     )
-    assert ours == pytest.approx(plain, abs=1e-4) and ours
+    assert len(ours) == 4
+    np.testing.assert_allclose(list(ours.values()), list(plain.values()), atol=1e-4)
 
 
 def test_a_method_without_whitening_goes_on_from_the_plain_encoder(

@@ -261,3 +261,13 @@ def test_any_method_takes_its_losses_in_the_new_sites_metric(name):
     assert terms["identity"] == pytest.approx(identity, rel=1e-3)
     if name != "aka":  # Its pair loss is on the graph's output.
         assert terms["triplet"] == pytest.approx(sum(map(contrast, pairs)), rel=1e-3)
+
+
+def test_lwfs_teacher_answers_as_a_model_that_learned_in_a_whitened_metric_did():
+    stages, params = begin("lwf", replace(SETTINGS, retention=Retention(whitened_loss=True)))
+    (first,), (second,) = stages(0), stages(1)
+    old = trained(first, transformed(first.before, params))
+    features = depths(old)[2]
+    teacher = transformed(second.before, transformed(first.after, old))["teacher"]
+    expected = head(old["classifier"], features @ old["loss_metric"])
+    np.testing.assert_allclose(neck(features) @ teacher["heads"], expected, atol=1e-3)

@@ -89,7 +89,7 @@ class Case:
     """A method with every learned parameter and statistic away from its start."""
 
     def __init__(self, arguments=""):
-        self.settings = settings = load_settings(f"tiny:method=cmlreid,{arguments}")
+        self.settings = settings = load_settings(f"tiny:{arguments}", ["--config.method=cmlreid"])
         self.towers = build_towers(settings.model)
         self.method, self.casp = build_method(settings, self.towers), Casp(settings, self.towers)
         self.clip = load_clip("random", settings.model.shapes, settings.model.size)

@@ -53,3 +53,6 @@ def test_it_resumes_only_as_the_run_that_it_was(tmp_path, drawn_sites, capsys):
 def test_a_report_does_not_take_it_for_todays_method(tmp_path):
     assert cmlreid("report", RUN, "--out", tmp_path) == 0
     assert "CMLReID-plus, retention.whitening=0.0" in (tmp_path / "table-1.csv").read_text()
+    weights = json.loads((RUN / "results.json").read_text())["tasks"][-1]["analyses"]
+    share = weights["projection_weights"]["SC"]["SC"]
+    assert str(share)[:6] in (tmp_path / "table-4.csv").read_text()
