@@ -62,5 +62,7 @@ def _distances(runs: Analyses) -> Table:
         for kind in ("intra", "inter")
     ]
     columns = [Column(f"{state} people") for state in STATES]
-    note = "Projected is the paper's f_proj. The embedding, f_v, is what retrieval uses."
+    note = (
+        "Projected is the paper's f_proj. Retrieval uses the embedding: f_v, after any whitening."
+    )
     return Table("table-5", "Mean cosine distances", "Space", columns, rows, [note], digits=3)

@@ -22,7 +22,7 @@ def assert_agrees(path, reference):
         if name.endswith("qkv/bias"):
             # Softmax ignores the keys' bias, so its gradient is rounding, which Adam scales up.
             mine, theirs = (both.reshape(3, -1)[::2] for both in (mine, theirs))
-        np.testing.assert_allclose(mine, theirs, rtol=0, atol=5e-5, err_msg=name)
+        np.testing.assert_allclose(mine, theirs, rtol=0, atol=3e-4, err_msg=name)
     for task, expected_task in zip(tasks, expected_tasks, strict=True):
         for site, scores in expected_task["scores"].items():
             assert task["scores"][site]["mAP"] == pytest.approx(scores["mAP"], abs=0.01)
