@@ -156,12 +156,16 @@ def _latex(sections: Sequence[Section]) -> str:
         r"\usepackage[T1]{fontenc}",
         r"\usepackage[margin=2cm]{geometry}",
         r"\usepackage{adjustbox,booktabs,graphicx}",
+        # The tables keep the paper's numbers here, though each file leaves numbering to LaTeX.
+        r"\makeatletter\def\fnum@table{\inpaper}\makeatother",
         r"\begin{document}",
     ]
     for section in sections:
         lines.append(rf"\section*{{{formats.latex_text(section.title)}}}")
         lines.append(formats.latex_text(" ".join([*section.about, LEGEND])))
-        lines += [rf"\input{{{section.prefix}{table.name}}}" for table in section.tables]
+        for table in section.tables:
+            label = table.title.partition(".")[0] if table.name[-1].isdigit() else "Table"
+            lines.append(rf"\def\inpaper{{{label}}}\input{{{section.prefix}{table.name}}}")
         lines.append(r"\clearpage")
         for name in section.figures:
             lines.append(rf"\paragraph{{{_CHARTS.get(name, name.capitalize())}}}\mbox{{}}\\")
