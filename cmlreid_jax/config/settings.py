@@ -108,6 +108,7 @@ class Retention:
     """cmlreid-plus's switches, which any method can use. None leaves it to the method."""
 
     fusion: float | None = bounded(None, 0, 1)
+    fusion_by_state: bool | None = None
     whitening: float | None = bounded(None, 0, 100)
     whitened_loss: bool | None = None
     contrast: bool | None = None

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,13 @@ import humanize
 
 from cmlreid_jax.config.fields import differences
 from cmlreid_jax.datasets.checks import notes
+from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.experiments.admission import admit
 from cmlreid_jax.experiments.plan import Plan
 from cmlreid_jax.experiments.recording import Recorder, results_so_far, write_on_leader
 from cmlreid_jax.methods.registry import build_method
-from cmlreid_jax.methods.stage import Method
+from cmlreid_jax.methods.stage import Method, Task
 from cmlreid_jax.reporting.run_page import write_run_page
 from cmlreid_jax.runtime import cluster
 from cmlreid_jax.runtime.hardware import build_towers, describe_hardware, on_accelerator
@@ -68,12 +70,18 @@ def train(plan: Plan) -> dict[str, Any]:
         logs = stack.enter_context(open_logs(workdir.logs_path))
         loop = Loop(settings, method, towers.image, mesh, state, saver, logs, stop)
         del state  # The first transform would otherwise leave a second copy alive.
-        _announce(plan, method, finished)
+        tasks = [_task(plan, index) for index in range(finished, plan.task_count)]
+        _announce(plan, method, [task for task, _ in tasks])
         recorder = Recorder(plan, workdir, loop, results)
-        tasks = [plan.at_hand([number]) for number in range(1, plan.task_count + 1)]
         loop.run(tasks, recorder.between_tasks)
         write_on_leader(workdir, lambda: write_run_page(results, workdir.report_path))
     return results
+
+
+def _task(plan: Plan, index: int) -> tuple[Task, list[Dataset]]:
+    sites = plan.at_hand([index + 1])
+    earlier = (site["state"] for site in plan.sites if site["task"] and site["task"] <= index)
+    return describe_task(index, sites, earlier), sites
 
 
 def _require_one_job(plan: Plan) -> None:
@@ -90,8 +98,8 @@ def _require_one_job(plan: Plan) -> None:
             )
 
 
-def _announce(plan: Plan, method: Method, finished: int) -> None:
-    settings = plan.request.settings
+def _announce(plan: Plan, method: Method, tasks: Sequence[Task]) -> None:
+    settings, finished = plan.request.settings, plan.task_count - len(tasks)
     hardware = describe_hardware(settings.model)
     cluster.say(
         f"{settings.method} on {hardware['devices']} x {hardware['device']}, "
@@ -109,7 +117,6 @@ def _announce(plan: Plan, method: Method, finished: int) -> None:
         ):
             cluster.say(f"{site['name']}: {note}")
     if not on_accelerator():
-        tasks = (describe_task(i, plan.at_hand([i + 1])) for i in range(finished, plan.task_count))
         seconds = estimate_seconds((s for task in tasks for s in method.stages(task)), settings)
         if seconds > 60:
             length = humanize.naturaldelta(seconds, months=False)

@@ -13,7 +13,17 @@ import optax
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.methods import losses
 from cmlreid_jax.methods.fine_tuning import encode, fine_tuning_stage, reid_losses
-from cmlreid_jax.methods.stage import Batch, Memory, Method, Outcome, Params, Stage, Task, Transform
+from cmlreid_jax.methods.stage import (
+    Batch,
+    Memory,
+    Method,
+    Outcome,
+    Params,
+    Stage,
+    Task,
+    Transform,
+    without,
+)
 from cmlreid_jax.methods.whitening import in_loss_metric
 from cmlreid_jax.runtime.hardware import Towers
 
@@ -77,7 +87,7 @@ def with_teacher(stage: Stage) -> Stage:
         return {**params, "old_heads": heads, "teacher": teacher}, memory
 
     def drop_teacher(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
-        return {name: part for name, part in params.items() if name != "teacher"}, memory
+        return without(params, "teacher"), memory
 
     return replace(
         stage,

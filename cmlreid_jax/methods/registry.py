@@ -20,6 +20,7 @@ class Entry(NamedTuple):
 
 _PLUS = Retention(
     fusion=0.5,
+    fusion_by_state=True,
     whitening=1.0,
     whitened_loss=True,
     contrast=True,

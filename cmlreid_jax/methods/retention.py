@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 import jax
-import optax
 
 from cmlreid_jax.config.settings import Retention
-from cmlreid_jax.methods import whitening
-from cmlreid_jax.methods.stage import Batch, Memory, Method, Params, Stage, Task, Transform
+from cmlreid_jax.methods import fusion, whitening
+from cmlreid_jax.methods.stage import Memory, Method, Params, Stage, Task, Transform
 
 
 def with_retention(method: Method, retention: Retention) -> Method:
@@ -24,9 +23,11 @@ def with_retention(method: Method, retention: Retention) -> Method:
 
     def stages(task: Task) -> Sequence[Stage]:
         made = list(map(fed, method.stages(task)))
-        if retention.fusion and task.index:
-            made = _fused(made, retention.fusion)
         before, after = [], []
+        if retention.fusion and task.index:
+            made = fusion.fused(made, task, retention.fusion, bool(retention.fusion_by_state))
+        elif task.index:
+            before.append(Transform(fusion.forget_states))
         if task.index:  # The run that this one continues may have whitened, even if this does not.
             undo = whitening.restore_layers if retention.whitening else whitening.forget_sites
             before.append(Transform(undo))
@@ -45,23 +46,3 @@ def with_retention(method: Method, retention: Retention) -> Method:
         return method.probe(params, memory, whitening.plain_features(memory, embeddings))
 
     return replace(method, stages=stages, probe=method.probe and probe)
-
-
-def _fused(stages: Sequence[Stage], old_share: float) -> list[Stage]:
-    """Weight fusion: the task ends on a blend of the encoder that it found and the one it made."""
-
-    def remember(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
-        return params, {**memory, "encoder_before_task": params["encoder"]}
-
-    def fuse(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
-        memory = dict(memory)
-        old = memory.pop("encoder_before_task")
-        blend = optax.incremental_update(old, params["encoder"], old_share)
-        return {**params, "encoder": blend}, memory
-
-    stages = list(stages)
-    training = [index for index, stage in enumerate(stages) if stage.trains_encoder]
-    first, last = training[0], training[-1]
-    stages[first] = replace(stages[first], before=(*stages[first].before, Transform(remember)))
-    stages[last] = replace(stages[last], after=(Transform(fuse), *stages[last].after))
-    return stages

@@ -18,6 +18,10 @@ Memory = dict[str, Any]  # what is learned without the optimiser: prototypes, st
 Metrics = dict[str, jax.Array]  # scalars, for the logs
 
 
+def without(entries: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: part for name, part in entries.items() if name not in names}
+
+
 class SiteSize(NamedTuple):
     images: int
     people: int
@@ -27,6 +31,8 @@ class SiteSize(NamedTuple):
 class Task:
     index: int  # from 0
     sites: tuple[SiteSize, ...]
+    states: frozenset[str] = frozenset()  # of its sites: "SC", "CC" or both
+    earlier_states: frozenset[str] = frozenset()  # of every task before it
 
     @property
     def people(self) -> int:
@@ -78,7 +84,6 @@ class Stage:
     steps: int
     schedule: Callable[[int], float]  # a step's multiplier on every group's rate
     loss: Loss
-    # Features are cached, so once a task has read some, these must leave the encoder as it is.
     before: tuple[Transform, ...] = ()
     after: tuple[Transform, ...] = ()
     varied_views: bool = False  # A person's photos in a batch differ in camera and outfit.

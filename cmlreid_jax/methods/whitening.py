@@ -11,7 +11,7 @@ params["loss_metric"] exists only within one.
 import jax
 import jax.numpy as jnp
 
-from cmlreid_jax.methods.stage import Batch, Memory, Params
+from cmlreid_jax.methods.stage import Batch, Memory, Params, without
 
 
 def within_person_scatter(features: jax.Array, people: jax.Array) -> jax.Array:
@@ -72,7 +72,7 @@ def restore_layers(params: Params, memory: Memory, batch: Batch) -> tuple[Params
 def forget_sites(params: Params, memory: Memory, batch: Batch) -> tuple[Params, Memory]:
     """A task with no whitening cannot keep the centre up to date."""
     params, memory = restore_layers(params, memory, batch)
-    return params, {name: part for name, part in memory.items() if name != "whitening"}
+    return params, without(memory, "whitening")
 
 
 def plain_features(memory: Memory, embeddings: jax.Array) -> jax.Array:

@@ -1,7 +1,7 @@
 """A task's photos as the step and the transforms take them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from jax.sharding import Mesh
@@ -21,11 +21,12 @@ from cmlreid_jax.training.step import Feed
 MOST_STEPS_PER_DISPATCH = 24
 
 
-def describe_task(index: int, sites: Sequence[Dataset]) -> Task:
+def describe_task(index: int, sites: Sequence[Dataset], earlier_states: Iterable[str] = ()) -> Task:
     def size(site: Dataset) -> SiteSize:
         return SiteSize(len(site.train), len(np.unique(site.labels.people[site.train])))
 
-    return Task(index, tuple(map(size, sites)))
+    states = frozenset(site.state for site in sites)
+    return Task(index, tuple(map(size, sites)), states, frozenset(earlier_states))
 
 
 def steps_per_dispatch(stage: Stage, first: int) -> int:
@@ -56,21 +57,26 @@ class Feeder:
         self.photos = photos = TrainingPhotos(sites, settings.model.size, cache_bytes)
         columns = (np.arange(len(photos)), photos.people, photos.outfits, photos.states)
         self.labels = np.stack(columns, axis=1, dtype=np.int32)
-        self.cached_features: np.ndarray | None = None
+        self.encoder: Params | None = None  # the one that `cached_features` are of
+        self.cached_features = np.empty((len(photos), tower.architecture.embedding), np.float32)
+        self.embedded = np.zeros(len(photos), bool)
 
-    def forget_features(self) -> None:
-        self.cached_features = None
-
-    def features(self, encoder: Params) -> np.ndarray:
-        if self.cached_features is None:
-            self.cached_features = self._embed(encoder, np.arange(len(self.photos)))
-        return self.cached_features
+    def features(self, encoder: Params, rows: np.ndarray | None = None) -> np.ndarray:
+        """f_v of `rows`, or of every photo. A photo is embedded once for each encoder."""
+        if encoder is not self.encoder:
+            self.encoder = encoder
+            self.embedded[:] = False
+        rows = np.arange(len(self.photos)) if rows is None else rows
+        if len(missing := rows[~self.embedded[rows]]):
+            self.cached_features[missing] = self._embed(encoder, missing)
+            self.embedded[missing] = True
+        return self.cached_features[rows]
 
     def transform_batch(self, encoder: Params, at_most: int | None, position: Position) -> Batch:
         total = len(self.photos)
         count = total if at_most is None else min(at_most, total)
         rows = np.arange(count) * total // max(count, 1)
-        features = self.features(encoder) if count == total else self._embed(encoder, rows)
+        features = self.features(encoder, rows)
         key = self._key(position._replace(step=0), stream=1)
         return Batch(*place((features, *self.labels[rows].T, key, np.float32(0)), self.mesh))
 
@@ -117,6 +123,6 @@ class Feeder:
             lambda numbers: self.photos.batch(rows[numbers]),
             len(rows),
             self.settings.model.size,
-            f"{self.name}: features" if len(rows) else None,
+            f"{self.name}: features",
             self.poll,
         )

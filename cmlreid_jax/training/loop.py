@@ -12,11 +12,11 @@ from cmlreid_jax.clip.image_tower import ImageTower
 from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import Interrupted
-from cmlreid_jax.methods.stage import Method, Stage, Transform
+from cmlreid_jax.methods.stage import Method, Stage, Task, Transform
 from cmlreid_jax.pipeline.prefetch import prefetched, progress_bar
 from cmlreid_jax.runtime.cluster import any_host
 from cmlreid_jax.runtime.mesh import place_rows, split_along
-from cmlreid_jax.training.feeding import Feeder, describe_task, steps_per_dispatch
+from cmlreid_jax.training.feeding import Feeder, steps_per_dispatch
 from cmlreid_jax.training.monitor import Logs, Monitor
 from cmlreid_jax.training.state import Position, TrainState
 from cmlreid_jax.training.step import apply_transform, make_step, start_optimiser
@@ -53,16 +53,18 @@ class Loop:
             for signal in Signal
         }
 
-    def run(self, tasks: Sequence[Sequence[Dataset]], between_tasks: Callable[[], None]) -> None:
+    def run(
+        self, tasks: Sequence[tuple[Task, Sequence[Dataset]]], between_tasks: Callable[[], None]
+    ) -> None:
         """`between_tasks` runs on a saved state: at the start if that lies between, and after each.
 
-        The entries of `tasks` that are finished are not looked at.
+        `tasks` are those that are not finished, each with its sites.
         """
         try:
             if self.state.where()[1:] == (0, 0):
                 between_tasks()
-            for index in range(self.state.where().task, len(tasks)):
-                self._learn(index, tasks[index])
+            for task, sites in tasks:
+                self._learn(task, sites)
                 self.save()
                 between_tasks()
         except Interrupted:
@@ -84,9 +86,9 @@ class Loop:
             self.saver.save_state(self.state.to_saved(), *position)
         self.saved_position, self.saved_at = position, time.monotonic()
 
-    def _learn(self, index: int, sites: Sequence[Dataset]) -> None:
+    def _learn(self, task: Task, sites: Sequence[Dataset]) -> None:
         feeder = Feeder(sites, self.settings, self.tower, self.mesh, self.poll)
-        stages = self.method.stages(describe_task(index, sites))
+        index, stages = task.index, self.method.stages(task)
         for number in range(self.state.where().stage, len(stages)):
             stage, state = stages[number], self.state
             if state.where().step == 0:
@@ -99,11 +101,8 @@ class Loop:
             self._take_steps(stage, feeder)
 
             state = self.state
-            if stage.trains_encoder:
-                feeder.forget_features()
             for transform in stage.after:
                 state = self._transformed(state, transform, feeder)
-                feeder.forget_features()
             following = (index, number + 1) if number + 1 < len(stages) else (index + 1, 0)
             self.state = state.moved_to(Position(*following, 0), self.mesh)
 

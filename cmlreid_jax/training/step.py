@@ -11,7 +11,17 @@ import optax
 from jax.sharding import Mesh
 
 from cmlreid_jax.config.settings import Augmentation, Settings
-from cmlreid_jax.methods.stage import Batch, Group, Loss, Memory, Metrics, Params, Stage, Transform
+from cmlreid_jax.methods.stage import (
+    Batch,
+    Group,
+    Loss,
+    Memory,
+    Metrics,
+    Params,
+    Stage,
+    Transform,
+    without,
+)
 from cmlreid_jax.pipeline.augment import augment
 from cmlreid_jax.runtime.hardware import compiler_options, compute_dtype
 from cmlreid_jax.runtime.mesh import replicated, state_shardings
@@ -80,10 +90,13 @@ def start_optimiser(state: TrainState, stage: Stage, settings: Settings, mesh: M
 def apply_transform(
     transform: Transform, state: TrainState, batch: Batch, settings: Settings, mesh: Mesh
 ) -> TrainState:
-    """Leaves `state` usable, so that an interruption can still save it."""
+    """Leaves `state` usable, so that an interruption can still save it.
+
+    An encoder that the transform does not touch stays the same object, so its features stay cached.
+    """
     layout = _Layout(mesh, settings.shard_parameters)
     params, memory = _transformed(transform, layout, state.params, state.memory, batch)
-    return state._replace(params=params, memory=memory)
+    return state._replace(params={"encoder": state.params["encoder"], **params}, memory=memory)
 
 
 def split_params(params: Params, paths: Iterable[str]) -> tuple[Params, Params]:
@@ -175,4 +188,8 @@ def _transformed(
     transform: Transform, layout: _Layout, params: Params, memory: Memory, batch: Batch
 ) -> tuple[Params, Memory]:
     batch = batch._replace(key=jax.random.wrap_key_data(batch.key))
-    return layout.constrain(transform.apply(params, memory, batch))
+    found = jax.tree.leaves(params["encoder"])
+    params, memory = transform.apply(params, memory, batch)
+    if list(map(id, jax.tree.leaves(params["encoder"]))) == list(map(id, found)):
+        params = without(params, "encoder")
+    return layout.constrain((params, memory))

@@ -10,8 +10,17 @@ from cmlreid_jax.config.settings import Settings
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.files import folder_lock, read_document, write_document
 
-DESCRIPTION_VERSION = 2
-RESULTS_VERSION = 2
+DESCRIPTION_VERSION = 3
+RESULTS_VERSION = 3
+# The switches that cmlreid-plus has gained since format version 1, each when it is off.
+_LATER_SWITCHES = {
+    "whitening": 0.0,
+    "whitened_loss": False,
+    "contrast": False,
+    "varied_views": False,
+    "whole_photos": False,
+    "fusion_by_state": False,
+}
 
 
 @dataclass(frozen=True)
@@ -83,10 +92,8 @@ class Workdir:
 
 
 def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
-    """In version 1, cmlreid-plus was fusion alone: its other switches were off, not unset."""
+    """A switch that a cmlreid-plus run's version did not have was off, not unset."""
     settings = document.get("settings", {})
     if settings.get("method") == "cmlreid-plus":
-        switches = ("whitened_loss", "contrast", "varied_views", "whole_photos")
-        off = {"whitening": 0.0, **dict.fromkeys(switches, False)}
-        settings["retention"] = off | settings.get("retention", {})
+        settings["retention"] = _LATER_SWITCHES | settings.get("retention", {})
     return document

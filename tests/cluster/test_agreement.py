@@ -22,7 +22,9 @@ def assert_agrees(path, reference):
         if name.endswith("qkv/bias"):
             # Softmax ignores the keys' bias, so its gradient is rounding, which Adam scales up.
             mine, theirs = (both.reshape(3, -1)[::2] for both in (mine, theirs))
-        np.testing.assert_allclose(mine, theirs, rtol=0, atol=3e-4, err_msg=name)
+        # This kernel's gradient is hardly more than rounding, too.
+        bound = 3e-4 if name == "params/casp/modulator/tokens/kernel" else 5e-5
+        np.testing.assert_allclose(mine, theirs, rtol=0, atol=bound, err_msg=name)
     for task, expected_task in zip(tasks, expected_tasks, strict=True):
         for site, scores in expected_task["scores"].items():
             assert task["scores"][site]["mAP"] == pytest.approx(scores["mAP"], abs=0.01)

@@ -1,6 +1,7 @@
 """cmlreid-plus, as a user runs it."""
 
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from cmlreid_jax.datasets.load import load_dataset
 from cmlreid_jax.methods import whitening
 from cmlreid_jax.methods.stage import Batch
 from cmlreid_jax.pipeline.photos import TrainingPhotos
+from cmlreid_jax.training.feeding import Feeder
 from cmlreid_jax.workdir.checkpoints import load_encoder
 from cmlreid_jax.workdir.layout import Workdir
 from tests.support import FEW_STEPS, FEW_STEPS_PLUS, cmlreid, flat, saved_state, train
@@ -37,6 +39,13 @@ def scatter(values, people):
 def whitened_run(tmp_path_factory, drawn_sites):
     workdir = tmp_path_factory.mktemp("whitened")
     assert train(workdir, drawn_sites[0][:2], config=WHITENING_ONLY) == 0
+    return workdir
+
+
+@pytest.fixture(scope="module")
+def third_site_added(tmp_path_factory, tiny_run, drawn_sites):
+    workdir, site = tmp_path_factory.mktemp("third"), drawn_sites[0][2]
+    assert cmlreid("train", "--from", tiny_run, "--workdir", workdir, "--data", site) == 0
     return workdir
 
 
@@ -72,12 +81,23 @@ def test_the_analyses_read_f_v_from_before_the_whitening(whitened_run, tiny_run)
 
 
 def test_a_method_without_whitening_goes_on_from_the_plain_encoder(
-    tmp_path, whitened_run, tiny_run, drawn_sites
+    tmp_path, whitened_run, third_site_added, drawn_sites
 ):
-    for name, parent in (("whitened", whitened_run), ("plain", tiny_run)):
-        more = ("--data", drawn_sites[0][2], "--config.retention.whitening=none")
-        assert cmlreid("train", "--from", parent, "--workdir", tmp_path / name, *more) == 0
-    np.testing.assert_equal(saved_state(tmp_path / "whitened"), saved_state(tmp_path / "plain"))
+    more = ("--data", drawn_sites[0][2], "--config.retention.whitening=none")
+    assert cmlreid("train", "--from", whitened_run, "--workdir", tmp_path, *more) == 0
+    np.testing.assert_equal(saved_state(tmp_path), saved_state(third_site_added))
+
+
+def test_fusion_by_state_knows_the_states_of_sites_that_are_not_at_hand(
+    tmp_path, tiny_run, third_site_added, drawn_sites
+):
+    more = ("--config.retention.fusion=0.25", "--config.retention.fusion_by_state=true")
+    data = ("--data", drawn_sites[0][2])
+    assert cmlreid("train", "--from", tiny_run, "--workdir", tmp_path, *data, *more) == 0
+    old, new, fused = (flat(load_encoder(run)[1]) for run in (tiny_run, third_site_added, tmp_path))
+    for path in old:
+        same_clothes = 0.25 * old[path] + 0.75 * new[path]
+        np.testing.assert_allclose(fused[path], (same_clothes + old[path]) / 2, atol=1e-6)
 
 
 def test_a_site_with_one_photo_a_person_only_centres():
@@ -99,14 +119,28 @@ def test_whole_photos_is_the_run_without_erasing(tmp_path, tiny_run, drawn_sites
 
 
 def test_a_site_is_added_as_in_the_unbroken_run_and_no_photo_is_kept(tmp_path, drawn_sites):
-    old, new = shutil.copytree(drawn_sites[0][0], tmp_path / "old"), drawn_sites[0][1]
-    assert train(tmp_path / "whole", [old, new], config=FEW_STEPS_PLUS) == 0
-    assert train(tmp_path / "first", [old], config=FEW_STEPS_PLUS) == 0
-    shutil.rmtree(old)
+    *learned, new, _ = drawn_sites[0]
+    old = [shutil.copytree(site, tmp_path / "old" / site.name) for site in learned]
+    assert train(tmp_path / "whole", [*old, new], config=FEW_STEPS_PLUS) == 0
+    assert train(tmp_path / "first", old, config=FEW_STEPS_PLUS) == 0
+    shutil.rmtree(tmp_path / "old")
     more = ("--data", new, "--workdir", tmp_path / "second")
     assert cmlreid("train", "--from", tmp_path / "first", *more) == 0
     first, second = saved_state(tmp_path / "first"), saved_state(tmp_path / "second")
     np.testing.assert_equal(second, saved_state(tmp_path / "whole"))
-    # The two sites have different numbers of photos, and the same number of people.
+    # The last two sites have different numbers of photos, and the same number of people.
     assert {k: v.shape for k, v in first.items()} == {k: v.shape for k, v in second.items()}
     assert not any(leaf.dtype == np.uint8 or leaf.ndim > 3 for leaf in second.values())
+
+
+def test_a_photo_is_embedded_once_before_a_task_and_once_after(tmp_path, drawn_sites, monkeypatch):
+    counts, embed = Counter(), Feeder._embed
+
+    def counting(feeder, encoder, rows):
+        counts.update((feeder.name, row) for row in rows)
+        return embed(feeder, encoder, rows)
+
+    monkeypatch.setattr(Feeder, "_embed", counting)
+    sites = drawn_sites[0][:2]
+    assert train(tmp_path, sites, config=FEW_STEPS_PLUS) == 0
+    assert list(counts.values()) == [2] * sum(len(load_dataset(site).train) for site in sites)
