@@ -138,10 +138,15 @@ def _jit_step(
     ) -> tuple[TrainState, Report]:
         def objective(trained: Params, memory: Memory, batch: Batch) -> Any:
             # Sharded parameters are gathered whole, so that compute stays data-parallel.
-            params, memory = jax.lax.with_sharding_constraint(
+            params, gathered = jax.lax.with_sharding_constraint(
                 (join_params(trained, frozen), memory), whole
             )
-            return loss(params, memory, batch)
+            value, (updated, metrics) = loss(params, gathered, batch)
+            # What the loss only hands on, such as fusion's encoders, is then never gathered.
+            memory = jax.tree.map(
+                lambda own, given, new: own if new is given else new, memory, gathered, updated
+            )
+            return value, (memory, metrics)
 
         def step(state: TrainState, one: Feed) -> tuple[TrainState, Metrics]:
             augment_key, key = jax.random.split(jax.random.wrap_key_data(one.keys))

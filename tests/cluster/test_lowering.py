@@ -79,3 +79,12 @@ def test_the_full_size_step_lowers_for_tpu_and_cuda(stage, width):
     assert 85e6 < sum(leaf.size for leaf in jax.tree.leaves(encoder)) < 87e6
     kernel = encoder["block_11"]["mlp_in"]["kernel"]
     assert kernel.sharding.shard_shape(kernel.shape) == (768 // 4, 3072)
+
+
+def test_a_sharded_step_does_not_gather_memory_that_its_loss_only_hands_on():
+    settings, mesh = load_settings("tiny:method=sft,shard_parameters=true"), make_mesh()
+    step, (state, *rest) = abstract_step(settings, "encoder", mesh)
+    idle = jax.ShapeDtypeStruct((400, 777), np.float32, sharding=split_along(mesh))
+    arguments = step.arguments(state._replace(memory={"idle": idle}), *rest)
+    program = step.jitted.lower(*arguments).compile().as_text()
+    assert "f32[100,777]" in program and "f32[400,777]" not in program
