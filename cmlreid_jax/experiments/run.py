@@ -62,7 +62,8 @@ def train(plan: Plan) -> dict[str, Any]:
             verdict = json.dumps(admit(plan, workdir, finished)) if cluster.is_leader() else ""
             description, unscorable = json.loads(cluster.from_leader(verdict))
         at_hand = {name: site for name, site in plan.datasets.items() if name not in unscorable}
-        plan = replace(plan, datasets=at_hand)
+        # A finished site is as it was recorded, whatever has become of its folder.
+        plan = replace(plan, sites=tuple(description["sites"]), datasets=at_hand)
         results = results_so_far(plan, workdir, description)
         saver = Saver(workdir)  # It frees the space that an unfinished save holds.
         write_on_leader(workdir, lambda: workdir.write_description(description))

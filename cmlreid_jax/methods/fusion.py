@@ -57,8 +57,8 @@ def _fuse_state(
         own = optax.tree.add_scale(found, side, gap)
         pull = optax.tree.sub(params["encoder"], own)
         blend = optax.tree.add_scale(found, (1 - old_share) / 2, pull)
-    else:  # A state's first site has no earlier one to share its half with.
-        blend = optax.incremental_update(found, params["encoder"], old_share)
+    else:  # A state's first site may have all of that state's half, and no more.
+        blend = optax.incremental_update(found, params["encoder"], max(old_share, 0.5))
     # The other state's encoder stays where it is.
     gap = optax.tree.add_scale(gap, side, optax.tree.sub(blend, found))
     memory = {**without(memory, "encoder_before_task"), "state_gap": gap}

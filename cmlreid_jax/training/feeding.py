@@ -57,26 +57,19 @@ class Feeder:
         self.photos = photos = TrainingPhotos(sites, settings.model.size, cache_bytes)
         columns = (np.arange(len(photos)), photos.people, photos.outfits, photos.states)
         self.labels = np.stack(columns, axis=1, dtype=np.int32)
-        self.encoder: Params | None = None  # the one that `cached_features` are of
-        self.cached_features = np.empty((len(photos), tower.architecture.embedding), np.float32)
-        self.embedded = np.zeros(len(photos), bool)
+        self.cached: tuple[Params, np.ndarray] | None = None  # an encoder, and its features
 
-    def features(self, encoder: Params, rows: np.ndarray | None = None) -> np.ndarray:
-        """f_v of `rows`, or of every photo. A photo is embedded once for each encoder."""
-        if encoder is not self.encoder:
-            self.encoder = encoder
-            self.embedded[:] = False
-        rows = np.arange(len(self.photos)) if rows is None else rows
-        if len(missing := rows[~self.embedded[rows]]):
-            self.cached_features[missing] = self._embed(encoder, missing)
-            self.embedded[missing] = True
-        return self.cached_features[rows]
+    def features(self, encoder: Params) -> np.ndarray:
+        """Only a whole pass is kept: a part has other batches, which round differently."""
+        if self.cached is None or self.cached[0] is not encoder:
+            self.cached = encoder, self._embed(encoder, np.arange(len(self.photos)))
+        return self.cached[1]
 
     def transform_batch(self, encoder: Params, at_most: int | None, position: Position) -> Batch:
         total = len(self.photos)
         count = total if at_most is None else min(at_most, total)
         rows = np.arange(count) * total // max(count, 1)
-        features = self.features(encoder, rows)
+        features = self.features(encoder) if count == total else self._embed(encoder, rows)
         key = self._key(position._replace(step=0), stream=1)
         return Batch(*place((features, *self.labels[rows].T, key, np.float32(0)), self.mesh))
 
@@ -123,6 +116,6 @@ class Feeder:
             lambda numbers: self.photos.batch(rows[numbers]),
             len(rows),
             self.settings.model.size,
-            f"{self.name}: features",
+            f"{self.name}: features" if len(rows) else None,
             self.poll,
         )

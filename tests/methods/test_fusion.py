@@ -50,6 +50,11 @@ def test_a_larger_old_share_holds_back_a_states_first_site_and_its_later_ones():
     assert blends(("SC", 0, wary), ("CC", 16, wary), ("CC", 24, wary)) == [0, 4, 6]
 
 
+def test_a_small_old_share_never_takes_the_other_states_half():
+    eager = Retention(fusion=0.25, fusion_by_state=True)
+    assert blends(("SC", 0, eager), ("CC", 16, eager), ("CC", 32, eager)) == [0, 8, 14]
+
+
 @pytest.mark.parametrize(
     ("states", "retention", "third"),
     [("SC", Retention(fusion=0.5), 12), ("SC", Retention(), 16), ("SC CC", BY_STATE, 12)],
