@@ -15,6 +15,7 @@ from cmlreid_jax.datasets.summary import fingerprint
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.experiments.plan import Plan
+from cmlreid_jax.methods.registry import comparable
 from cmlreid_jax.workdir.layout import Workdir
 
 _PACKAGES = ("cmlreid-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "pillow")
@@ -83,7 +84,7 @@ def _parent_digest(plan: Plan) -> str | None:
 
 
 def _changed_settings(plan: Plan, workdir: Workdir) -> list[str]:
-    changed = differences(workdir.settings(), plan.request.settings)
+    changed = differences(comparable(workdir.settings()), comparable(plan.request.settings))
     return [f"{name} was {old!r} and is now {new!r}" for name, (old, new) in changed.items()]
 
 

@@ -11,6 +11,7 @@ from cmlreid_jax.errors import InputError, Interrupted
 from cmlreid_jax.experiments.admission import admit
 from cmlreid_jax.experiments.jobs import Job
 from cmlreid_jax.experiments.plan import Request, make_plan
+from cmlreid_jax.methods.registry import comparable
 from cmlreid_jax.training.signals import stop_requests
 from cmlreid_jax.workdir.layout import Workdir
 
@@ -31,7 +32,7 @@ def progress(job: Job, root: Path) -> Progress:
     workdir = Workdir(root / job.name)
     if not workdir.description_path.exists():
         return "new"
-    if changed := differences(workdir.settings(), job.settings):
+    if changed := differences(comparable(workdir.settings()), comparable(job.settings)):
         listed = "; ".join(f"{name} is {old!r} there" for name, (old, _) in changed.items())
         raise InputError(
             f"{workdir.path} holds a run of another config: {listed}. "

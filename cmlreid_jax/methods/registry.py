@@ -2,7 +2,7 @@
 
 import importlib
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cmlreid_jax.config.settings import Retention, Settings
 from cmlreid_jax.errors import InputError
@@ -42,6 +42,14 @@ def find_method(name: str) -> Entry:
     if name not in METHODS:
         raise InputError(f"There is no method '{name}'. Use one of {', '.join(METHODS)}.")
     return METHODS[name]
+
+
+def comparable(settings: Settings) -> Settings:
+    """To turn off a switch that the method does not use is to leave it unset."""
+    own = asdict(METHODS.get(settings.method, Entry("")).retention)
+    given = asdict(settings.retention)
+    unset: dict[str, Any] = {name: None for name in own if own[name] is None and not given[name]}
+    return replace(settings, retention=replace(settings.retention, **unset))
 
 
 def build_method(settings: Settings, towers: "Towers") -> "Method":

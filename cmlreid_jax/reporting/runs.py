@@ -8,6 +8,7 @@ from typing import Any
 from cmlreid_jax.config.fields import OPERATIONAL, flatten, to_settings
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.evaluation.lifelong import Scores, Site
+from cmlreid_jax.methods.registry import comparable
 from cmlreid_jax.workdir.layout import Workdir
 
 SEARCH_DEPTH = 3
@@ -66,7 +67,7 @@ def _read(path: Path) -> Run:
     described = results if results and not workdir.description_path.exists() else None
     described = described or workdir.description()
     try:
-        settings = flatten(to_settings(described["settings"]))
+        settings = flatten(comparable(to_settings(described["settings"])))
         sites, tasks = described["sites"], results["tasks"] if results else []
         learned = sorted((site for site in sites if site["task"]), key=lambda site: site["task"])
         pooled = len(learned) > 1 and learned[-1]["task"] == 1

@@ -121,6 +121,10 @@ def test_whole_photos_is_the_run_without_erasing(tmp_path, tiny_run, drawn_sites
 def test_a_site_is_added_as_in_the_unbroken_run_and_no_photo_is_kept(tmp_path, drawn_sites):
     *learned, new, _ = drawn_sites[0]
     old = [shutil.copytree(site, tmp_path / "old" / site.name) for site in learned]
+    manifest = old[1] / "manifest.csv"
+    lines = manifest.read_text().splitlines(keepends=True)
+    lines.remove(next(line for line in lines if "train" in line.strip().split(",")))
+    manifest.write_text("".join(lines))
     assert train(tmp_path / "whole", [*old, new], config=FEW_STEPS_PLUS) == 0
     assert train(tmp_path / "first", old, config=FEW_STEPS_PLUS) == 0
     shutil.rmtree(tmp_path / "old")
@@ -128,12 +132,14 @@ def test_a_site_is_added_as_in_the_unbroken_run_and_no_photo_is_kept(tmp_path, d
     assert cmlreid("train", "--from", tmp_path / "first", *more) == 0
     first, second = saved_state(tmp_path / "first"), saved_state(tmp_path / "second")
     np.testing.assert_equal(second, saved_state(tmp_path / "whole"))
-    # The last two sites have different numbers of photos, and the same number of people.
+    # The third site has as many people as the second, and one photo more.
     assert {k: v.shape for k, v in first.items()} == {k: v.shape for k, v in second.items()}
     assert not any(leaf.dtype == np.uint8 or leaf.ndim > 3 for leaf in second.values())
 
 
-def test_a_photo_is_embedded_once_before_a_task_and_once_after(tmp_path, drawn_sites, monkeypatch):
+def test_a_small_sites_photo_is_embedded_once_before_a_task_and_once_after(
+    tmp_path, drawn_sites, monkeypatch
+):
     counts, embed = Counter(), Feeder._embed
 
     def counting(feeder, encoder, rows):

@@ -109,6 +109,15 @@ def test_a_folder_of_another_run_is_refused_before_any_job(
     assert len(trained) == 1
 
 
+def test_turning_a_switch_off_changes_only_the_methods_that_use_it(sweep, trained, capsys):
+    assert sweep("1") == 0
+    off = "--config.retention.fusion_by_state=false"
+    assert sweep("4", off) == 0
+    assert len(trained) == len(set(trained)) == 7
+    assert sweep("1", off) == 2
+    assert "cmlreid-plus_order-1_seed-0 holds a run of another config" in capsys.readouterr().err
+
+
 def test_an_interrupted_job_ends_the_sweep(sweep, monkeypatch):
     plans = []
 

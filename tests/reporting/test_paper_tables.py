@@ -37,6 +37,11 @@ def test_seeds_give_mean_spread_and_count(setups):
     assert means(setup, "figure-3", "Average") == {"Context encoder": 80}
 
 
+def test_a_switch_that_the_method_lacks_is_the_same_off_as_unset(setups):
+    (setup,) = setups(sequence(50), sequence(54, "seed=1,retention.fusion=0"))
+    assert column(setup, "table-1") == {"CMLReID": (44, math.sqrt(8), 2)}
+
+
 def test_a_run_given_twice_or_copied_counts_once(tmp_path):
     root = save(tmp_path, sequence(50), sequence(50))
     (setup,) = group_runs(find_runs([root, root / "run-0", root / "run-1/../run-0"]))
