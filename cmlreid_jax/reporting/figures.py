@@ -61,6 +61,19 @@ def _numbers(cells: Sequence[Cell]) -> np.ndarray:
     return np.array(pairs, float).T
 
 
+def _add_legend(figure: Figure, axes: Axes) -> None:
+    """Above the panels, in as many columns as fit. The figure grows to hold it."""
+    handles, labels = axes.get_legend_handles_labels()
+    width, height = figure.get_size_inches()
+    for columns in range(len(labels), 0, -1):
+        figure.legends.clear()
+        legend = figure.legend(handles, labels, loc="outside upper center", ncols=columns)
+        wide, high = np.divide(legend.get_window_extent().size, figure.dpi)
+        if wide < width:
+            break
+    figure.set_size_inches(max(width, wide + 0.2), height + high)
+
+
 def _bars(table: Table, quantity: str) -> Figure:
     figure = Figure((6, 3))
     axes = figure.subplots()
@@ -77,7 +90,7 @@ def _bars(table: Table, quantity: str) -> Figure:
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set_ylabel(quantity)
     axes.margins(y=0.12)
-    figure.legend(loc="outside upper center", ncols=len(rows))
+    _add_legend(figure, axes)
     return figure
 
 
@@ -99,8 +112,7 @@ def _curves(histories: Histories, sites: Sequence[str]) -> Figure:
         axes.set(title=site, xlabel="After task", xticks=tasks, xlim=(0.7, len(tasks) + 0.3))
         axes.grid(axis="y", color="#e1e6ec")
     panels[0].set_ylabel("mAP")
-    legend = panels[0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside upper center", ncols=min(len(sites) + 1, 6))
+    _add_legend(figure, panels[0])
     return figure
 
 
