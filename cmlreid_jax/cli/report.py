@@ -28,13 +28,15 @@ def run(arguments: argparse.Namespace) -> None:
     from cmlreid_jax.reporting import report
 
     report.check_destination(out)
-    if arguments.ranked_lists:  # First, so that a wrong folder leaves nothing behind.
-        from cmlreid_jax.experiments import ranked_page
+    ranked = []
+    if arguments.ranked_lists:
+        from cmlreid_jax.experiments.ranked_page import picture_lists
 
-        ranked_page.write_ranked_lists(setups, arguments.ranked_lists, out)
-        print(f"Ranked lists, with people's photos: {out / ranked_page.PAGE}")
-    for section in report.write_report(setups, out):
+        ranked = picture_lists(setups, arguments.ranked_lists)
+    for section in report.write_report(setups, out, ranked):
         print(f"{section.title}. {' '.join(section.about)}")
         for line in section.setup.left_out:
             print(line, file=sys.stderr)
+    if ranked:
+        print(f"Ranked lists, with people's photos: {out / report.RANKED_PAGE}")
     print(f"Report: {out / report.PAGE}, beside its Markdown, LaTeX, CSV and figures.")

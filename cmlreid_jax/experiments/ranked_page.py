@@ -10,17 +10,16 @@ from cmlreid_jax.datasets.load import load_dataset
 from cmlreid_jax.datasets.table import Dataset
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.experiments.ranked_lists import scorable_queries, top_matches
-from cmlreid_jax.reporting.pages import write_page
 from cmlreid_jax.reporting.paper_tables import compared
 from cmlreid_jax.reporting.photos import photo_uri
+from cmlreid_jax.reporting.report import RankedLists
 from cmlreid_jax.reporting.setups import Setup
 
-PAGE = "ranked-lists.html"
 QUERIES, MATCHES = 6, 10
 PHOTO_SIZE = (192, 96)
 
 
-def write_ranked_lists(setups: Sequence[Setup], folders: Sequence[Path], out: Path) -> None:
+def picture_lists(setups: Sequence[Setup], folders: Sequence[Path]) -> list[RankedLists]:
     """The same evenly spaced queries of each site, for the first seed of each row of Table 1."""
     models = [
         (variant.label, runs[0].path)
@@ -38,7 +37,7 @@ def write_ranked_lists(setups: Sequence[Setup], folders: Sequence[Path], out: Pa
             ranked = zip(queries, top_matches(path, dataset, queries, MATCHES), strict=True)
             lists = [[_photo(dataset, row, q) for row in (q, *matches)] for q, matches in ranked]
             sections.append((f"{dataset.name}: {label} ({path.resolve().name})", lists))
-    write_page(out / PAGE, "ranked_lists.html", sections=sections)
+    return sections
 
 
 def _photo(dataset: Dataset, row: int, query: int) -> dict[str, Any]:

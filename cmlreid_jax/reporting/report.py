@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cmlreid_jax.errors import InputError
 from cmlreid_jax.files import replacing, write_text
@@ -16,7 +17,7 @@ from cmlreid_jax.reporting.runs import is_run
 from cmlreid_jax.reporting.setups import Setup
 from cmlreid_jax.reporting.tables import GAP, Table
 
-PAGE = "report.html"
+PAGE, RANKED_PAGE = "report.html", "ranked-lists.html"
 LEGEND = (
     "Each figure is a mean over seeds, ± their standard deviation where there are several. "
     f"A gap ({GAP}) was not measured: its run is missing or unfinished, or it does not apply."
@@ -25,10 +26,12 @@ _CHARTS = {"forgetting-curves": "Forgetting curves", "heat-map": "mAP by task an
 _FIGURES = ("figure-3", "figure-4", *_CHARTS)
 # Every name that a report writes, less the page's.
 _OWN_FILE = re.compile(
-    r"report\.(md|tex)|(setup-\d+-)?("
+    r"report\.(md|tex)|ranked-lists\.html|(setup-\d+-)?("
     r"(table-[1-7]|figure-[34]|unseen|history|all-runs)\.(csv|tex)|"
     rf"({'|'.join(_FIGURES)})\.(png|pdf))"
 )
+
+RankedLists = tuple[str, list[list[dict[str, Any]]]]  # a title, and each query's row of photos
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ def _own_files(out: Path) -> list[Path]:
     return sorted(path for path in out.glob("*") if _OWN_FILE.fullmatch(path.name))
 
 
-def write_report(setups: Sequence[Setup], out: Path) -> list[Section]:
+def write_report(
+    setups: Sequence[Setup], out: Path, ranked: Sequence[RankedLists] = ()
+) -> list[Section]:
     """The first set-up's files have plain names, and the others' start with setup-N."""
     check_destination(out)
     sections = [_section(setups, number) for number in range(len(setups))]
@@ -82,6 +87,8 @@ def write_report(setups: Sequence[Setup], out: Path) -> list[Section]:
         _write_files(section, out)
     write_text(out / "report.md", _markdown(sections))
     write_text(out / "report.tex", _latex(sections))
+    if ranked:
+        write_page(out / RANKED_PAGE, "ranked_lists.html", sections=ranked)
     return sections
 
 

@@ -18,6 +18,7 @@ def out(tmp_path_factory):
     (root / "out").mkdir()
     for name in ("report.html", "setup-2-heat-map.png", "setup-3-table-1.csv", "table-8.tex"):
         (root / "out" / name).write_text("from before")
+    (root / "out/ranked-lists.html").write_text("people's photos, from before")
     assert cmlreid("report", root, "--out", root / "out") == 0
     return root / "out"
 
@@ -62,10 +63,10 @@ def test_only_figures_with_something_measured_are_kept(out):
     names = {"figure-3", "figure-4", "forgetting-curves", "heat-map"}
     for kind in ("png", "pdf"):
         assert {path.stem for path in out.glob(f"*.{kind}")} == names
+
+
+def test_an_earlier_reports_tables_and_photos_go_and_other_files_stay(out):
     assert not (out / "ranked-lists.html").exists()
-
-
-def test_an_earlier_reports_tables_go_and_other_files_stay(out):
     assert not (out / "setup-3-table-1.csv").exists()
     assert read(out / "table-8.tex") == "from before"
 
