@@ -58,5 +58,10 @@ def build_method(settings: Settings, towers: "Towers") -> "Method":
     entry = find_method(settings.method)
     given = {name: value for name, value in asdict(settings.retention).items() if value is not None}
     settings = replace(settings, retention=replace(entry.retention, **given))
+    if given.get("fusion_by_state") and not settings.retention.fusion:
+        raise InputError(
+            "retention.fusion_by_state does nothing while retention.fusion is off. "
+            "Set retention.fusion, such as to 0.5, or set fusion_by_state to false."
+        )
     method = importlib.import_module(f"cmlreid_jax.methods.{entry.module}").build(settings, towers)
     return with_retention(method, settings.retention)

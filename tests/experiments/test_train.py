@@ -96,6 +96,7 @@ def test_a_different_run_is_refused(tiny_run, drawn_sites, capsys, count, more, 
     [
         (["--config.batch.peple=4"], "Did you mean batch.people"),
         (["--config.method=lfw"], "no method 'lfw'"),
+        (["--config.retention.fusion_by_state=true"], "while retention.fusion is off"),
         (["--config.batch.people=10"], "8 people to train on, and a batch needs 10"),
         (["--config.batch.people=3"], "6 photos cannot be shared among 4 devices"),
         (["--data", "no-such-folder"], "no-such-folder"),
